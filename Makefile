@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: run test lint bench broker
+
+run: broker
+	$(BIN)/meshwatch --lab $(ARGS)
+
+# Most tests wait on brokers rather than compute, so there are more workers than cores.
+test: broker
+	$(BIN)/pytest -q -n 4 $(ARGS)
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: broker
+	$(BIN)/python -m bench $(ARGS)
+
+broker: $(VENV)/installed
+	@scripts/get-broker.sh $(VENV)
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	@scripts/make-venv.sh $(PYTHON) $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	touch $@

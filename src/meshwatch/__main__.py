@@ -1,0 +1,3 @@
+from meshwatch.cli.main import main
+
+main(prog_name="meshwatch")

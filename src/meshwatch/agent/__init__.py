@@ -1,0 +1,1 @@
+"""The built-in agent, adapter and resolver, and drivers for outside ones."""

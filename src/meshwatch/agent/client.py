@@ -1,0 +1,175 @@
+"""One key speaking the protocol over one link: service calls, events and requests."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from meshwatch.model.text import brief
+from meshwatch.protocol import envelope, subjects
+from meshwatch.protocol.dialect import Dialect
+from meshwatch.protocol.envelope import ProtocolError
+from meshwatch.protocol.jsontext import Json, dig, encode, parse_object
+from meshwatch.protocol.keys import KeyPair
+from meshwatch.wire.errors import BadAnswer, Throttled
+from meshwatch.wire.link import Delivery, Link, Subscription
+
+_PARTS = {"task": "tasks", "feed": "feeds"}
+
+
+@dataclass(frozen=True)
+class Answer:
+    envelope: Json
+    at_inbox: bool
+    """False if it came on the request's reply subject."""
+
+    @property
+    def output(self) -> Any:
+        return dig(self.envelope, "payload", "output")
+
+
+class Client:
+    def __init__(self, link: Link, key: KeyPair, dialect: Dialect) -> None:
+        self.link = link
+        self.key = key
+        self.id = key.public
+        self.dialect = dialect
+
+    def build(self, kind: str, payload: Any = None, **members: Any) -> Json:
+        """A signed envelope from this key."""
+        return envelope.build(kind, self.key, self.dialect, payload=payload, **members)
+
+    def build_request(
+        self, to: str, offering: str, given: Any, config: Json | None = None, **members: Any
+    ) -> Json:
+        payload = {self.dialect.offering: offering, "input": given}
+        if config is not None:
+            payload["config"] = config
+        return self.build("request", payload, to=to, **members)
+
+    async def publish(self, subject: str, message: Json, reply: str = "") -> None:
+        await self.link.publish(subject, encode(message), reply=reply)
+
+    async def emit(self, domain: str, event_type: str, data: Any) -> Json:
+        event = self.build("emit", {"domain": domain, "event_type": event_type, "data": data})
+        await self.publish(subjects.event(domain, event_type), event)
+        return event
+
+    async def call(self, subject: str, payload: Any, kind: str = "request", **members: Any) -> Json:
+        """Ask a service, and give its verified answer, which may hold an `error`."""
+        return await self.exchange(subject, self.build(kind, payload, **members))
+
+    async def exchange(self, subject: str, request: Json) -> Json:
+        """`call` for an envelope that is already made, well or badly."""
+        service = subject.split(".")[1]
+        part = _PARTS.get(service, service)
+        delivery = await self.link.request(subject, encode(request), part=part)
+        answer = self.verified(delivery, f"the answer on {subject}", part)
+        # A service that could not open the request cannot name it.
+        unaddressed = "error" in answer and "in_reply_to" not in answer
+        if not unaddressed and answer.get("in_reply_to") != request.get("id"):
+            raise BadAnswer(f"the answer on {subject} replies to another request", part)
+        _raise_if_throttled(answer, subject)
+        return answer
+
+    async def register(self, manifest: Json) -> Json:
+        """Register, on the node-bound subject where the registry insists on it."""
+        answer = await self.call(subjects.REGISTER, manifest, "register")
+        bound = subjects.bound_register(str(dig(manifest, "node", "id")))
+        insists = f"{subjects.REGISTER}." in str(dig(answer, "error", "message"))
+        if envelope.error_code(answer) == "UNAUTHORIZED" and insists:
+            return await self.call(bound, manifest, "register")
+        return answer
+
+    async def deregister(self) -> Json:
+        payload = {"deregister": True, "agent_id": self.id}
+        return await self.call(subjects.DEREGISTER, payload, "register")
+
+    async def discover(self, **filters: Any) -> Json:
+        return await self.call(subjects.DISCOVER, filters, "discover")
+
+    async def converse(self, *, at_inbox: bool = True) -> "Conversation":
+        """Listen wherever either dialect puts an agent's answers.
+
+        A key whose mail must stay unread, or that has no inbox grant, passes `at_inbox=False`.
+        """
+        replies = self.link.new_inbox()
+        inbox = [subjects.inbox(self.id)] if at_inbox else []
+        return Conversation(self, replies, await self.link.subscribe(f"{replies}.*", *inbox))
+
+    def verified(self, delivery: Delivery, what: str, part: str | None = None) -> Json:
+        """The envelope in `delivery`. Raises BadAnswer unless it is well formed and signed."""
+        try:
+            return envelope.read_verified(delivery.data, self.dialect)
+        except ProtocolError as error:
+            raise BadAnswer(f"{what} is not a valid envelope: {brief(str(error))}", part) from None
+
+
+class Conversation:
+    """Requests to agents, and every answer to them in order of arrival."""
+
+    def __init__(self, client: Client, replies: str, arrivals: Subscription) -> None:
+        self.client = client
+        self.others: list[Delivery] = []
+        """What reached the inbox and answers none of our requests."""
+        self._replies = replies
+        self._arrivals = arrivals
+        self._answers: dict[str, list[Answer]] = {}
+        self._reply_subjects: dict[str, str] = {}
+
+    async def send(self, request: Json, subject: str | None = None) -> None:
+        """Publish to the inbox that `to` names. Sending the same envelope again repeats it."""
+        reply = f"{self._replies}.{len(self._reply_subjects)}"
+        self._reply_subjects[reply] = request["id"]
+        self._answers.setdefault(request["id"], [])
+        await self.client.publish(subject or subjects.inbox(request["to"]), request, reply)
+
+    async def ask(self, request: Json, what: str = "the agent's answer") -> Answer:
+        await self.send(request)
+        return await self.answer(request, what)
+
+    async def answer(self, request: Json, what: str, within: float | None = None) -> Answer:
+        """The first answer to `request` that is more than an accept. Who signed it is for the
+        caller to judge, since admission answers in an agent's stead."""
+        async with self.client.link.tap.waiting(what, within, "agent"):
+            while True:
+                for answer in self.heard(request):
+                    if not envelope.is_accept(answer.envelope):
+                        _raise_if_throttled(answer.envelope, "the agent")
+                        return answer
+                self._file(await self._arrivals.next(what, within, "agent"))
+
+    async def other(self, what: str) -> Delivery:
+        """The next message at the inbox that answers none of our requests."""
+        async with self.client.link.tap.waiting(what, part="agent"):
+            while not self.others:
+                self._file(await self._arrivals.next(what, part="agent"))
+        return self.others.pop(0)
+
+    def heard(self, request: Json) -> list[Answer]:
+        """Every answer to `request` so far, accepts too, without waiting."""
+        for delivery in self._arrivals.drain():
+            self._file(delivery)
+        return list(self._answers[request["id"]])
+
+    async def close(self) -> None:
+        await self._arrivals.close()
+
+    def _file(self, delivery: Delivery) -> None:
+        if delivery.status is not None:
+            return  # No-responders: a mailbox may hold the request all the same.
+        at_inbox = delivery.subject not in self._reply_subjects
+        named = dig(parse_object(delivery.data), "in_reply_to")
+        asked = str(named) if at_inbox else self._reply_subjects[delivery.subject]
+        if asked not in self._answers:
+            self.others.append(delivery)
+            return
+        answer = self.client.verified(delivery, "an answer", "agent")
+        if named != asked and not (named is None and "error" in answer):
+            raise BadAnswer("an answer replies to another request", "agent")
+        self._answers[asked].append(Answer(answer, at_inbox))
+
+
+def _raise_if_throttled(answer: Json, source: str) -> None:
+    if envelope.error_code(answer) == "RATE_LIMITED":
+        wait = dig(answer, "error", "retry_after_ms")
+        seconds = wait / 1000 if isinstance(wait, int | float) else None
+        raise Throttled(f"{source} answered RATE_LIMITED", seconds)

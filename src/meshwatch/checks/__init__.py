@@ -1,0 +1,1 @@
+"""The conformance checks and the context they run in."""

@@ -1,0 +1,155 @@
+"""What a check's body works with: connections, identities, waits, assertions and clean-up."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
+from typing import Any, TypeVar
+
+from meshwatch.agent.client import Client
+from meshwatch.checks.access import Access
+from meshwatch.checks.check import Check
+from meshwatch.checks.holdings import Holding, registration
+from meshwatch.checks.session import Session
+from meshwatch.checks.steps import Steps
+from meshwatch.model.errors import Missing
+from meshwatch.model.result import UnderTest
+from meshwatch.model.text import brief
+from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.keys import KeyPair
+from meshwatch.protocol.manifest import manifest
+from meshwatch.store.journal import Entry
+from meshwatch.wire.errors import Silence
+from meshwatch.wire.link import Link
+
+T = TypeVar("T")
+
+_FIRST_PAUSE = 0.01
+_PROBE_SECONDS = 0.02
+
+
+class Context(Access, Steps):
+    def __init__(
+        self,
+        check: Check,
+        session: Session,
+        url: str | None,
+        identities: list[KeyPair],
+        leases: ExitStack,
+    ) -> None:
+        Access.__init__(self, session, url=url)
+        Steps.__init__(self, self.tap)
+        self.check = check
+        self.builds: dict[str, str] = {}
+        self.cases: int | None = None
+        """How many cases a fixture check ran."""
+        self.held: list[Entry] = []
+        self._identities = identities
+        self._leases = leases
+        self._nodes: dict[str, KeyPair] = {}
+
+    def identity(self) -> KeyPair:
+        """A key that can hear its own inbox and that nobody else is using. A key that only
+        signs needs no grant: make it with `KeyPair.generate()`."""
+        if not self._identities:
+            raise RuntimeError(f"{self.check.id} takes more identities than its `keys` declares")
+        return self._identities.pop()
+
+    def node(self, role: str = "host") -> KeyPair:
+        """A node key that is ours alone for this run, and the same from run to run."""
+        if role not in self._nodes:
+            name = f"{self.check.id}-{role}"
+            self._nodes[role] = self.session.keyring.lease_node(name, self._leases)
+        return self._nodes[role]
+
+    def unique(self) -> str:
+        """A lower-case token, fit for a subject, that no other run uses."""
+        return f"mw{os.urandom(8).hex()}"
+
+    async def client(self, label: str, key: KeyPair | None = None) -> Client:
+        """`key`, or else one of the check's identities, on a connection of its own."""
+        return Client(await self.connect(label), key or self.identity(), self.dialect)
+
+    def answered_by(self, subject: UnderTest, build: str) -> None:
+        """Name the build of an agent, adapter, resolver or registrar."""
+        self.builds[subject.value] = brief(build, 120)
+
+    def hold(self, holding: Holding, key: KeyPair, **facts: Any) -> Entry:
+        """Call before creating something on the mesh. It is removed when the check ends, however
+        it ends, or after a crash by the next clean-up. A check that has seen it go calls
+        `settle()` on the entry."""
+        self.held.append(
+            self.session.journal.add(holding.kind, self.session.keyring.seal(key), facts)
+        )
+        return self.held[-1]
+
+    async def register(
+        self, client: Client, name: str, node: KeyPair | None = None, **members: Any
+    ) -> Entry:
+        """Register `client`'s key, as a step, and deregister it at the end."""
+        entry = self.hold(registration, client.key)
+        document = manifest(client.id, node or self.node(), name, self.dialect, **members)
+        self.expect_registered(name, await client.register(document))
+        return entry
+
+    def expect_registered(self, name: str, answer: Json) -> None:
+        if dig(answer, "error", "details", "reason") == "agent_unnamed":
+            raise Missing(
+                "the mesh registers only named agents: set MESH_CONFORMANCE_AGENTS_FILE to a pool "
+                "of keys that have names"
+            )
+        seen = answer.get("error") or dig(answer, "payload", "status")
+        self.expect_equal(f"the registry accepts {name}", seen, "registered", part="registry")
+
+    async def spread(self, listener: Link, publisher: Link) -> None:
+        """Return once `publisher`'s messages reach all that `listener` has subscribed to."""
+        await listener.barrier()
+        if listener.server.id == publisher.server.id:
+            return
+        # Subscriptions spread in order, so one made last vouches for those before it.
+        subject = listener.new_inbox()
+        probes = await listener.subscribe(subject, tapped=False)
+        what = f"a message from {publisher.server.name} to reach {listener.server.name}"
+        pause = _PROBE_SECONDS
+        async with self.tap.waiting(what, part="broker"):
+            while True:
+                await publisher.publish(subject, b"", tapped=False)
+                with suppress(Silence):
+                    await probes.next(what, pause)
+                    break
+                pause *= 1.5
+        await probes.close()
+
+    async def eventually(
+        self,
+        what: str,
+        look: Callable[[], Awaitable[T]],
+        good: Callable[[T], bool],
+        *,
+        within: float | None = None,
+        looks: int = 8,
+    ) -> T:
+        """Ask again until the answer is `good`, for state that the target updates in its own
+        time. Gives the last answer, good or not, for the caller to assert on. The pauses grow so
+        that at most `looks` questions span the time allowed."""
+        seconds = within or self.tap.patience
+        growth = max(seconds / _FIRST_PAUSE, 1) ** (1 / max(looks - 2, 1))
+        began = asyncio.get_running_loop().time()
+        for pause in range(looks - 1):
+            if good(answer := await look()):
+                return answer
+            due = began + seconds / growth ** (looks - 2 - pause)
+            await self.pause_until(due, what)
+        return await look()
+
+    async def grace(self, seconds: float, why: str) -> None:
+        """A named wait on the target's own timers, or for an outside program that may handle a
+        marker before the message it follows. Never a way to wait for an answer."""
+        await self.pause_until(asyncio.get_running_loop().time() + seconds, why)
+
+    async def pause_until(self, due: float, what: str) -> None:
+        try:
+            await asyncio.sleep(due - asyncio.get_running_loop().time())
+        except asyncio.CancelledError:
+            self.tap.interrupted = what
+            raise

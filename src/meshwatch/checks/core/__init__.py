@@ -1,0 +1,1 @@
+"""The core suite: what every mesh has."""

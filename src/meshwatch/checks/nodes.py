@@ -1,0 +1,49 @@
+"""One result out of a check's runs against each broker."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from meshwatch.model.mesh import Server
+from meshwatch.model.result import Cause, Message, NodeResult, Result, Status, Step
+
+
+def merge_nodes(results: Mapping[str, Result], servers: Mapping[str, Server]) -> Result:
+    """As bad as the worst node, with every node's steps and messages under its name."""
+    nodes: list[NodeResult] = []
+    steps: list[Step] = []
+    messages: list[Message] = []
+    for url, result in results.items():
+        server = servers.get(url)
+        name = server.name if server else urlsplit(url).netloc
+        nodes.append(NodeResult(name, url, server.version if server else "unknown", result.status))
+        offset = len(messages)
+        messages += (
+            replace(message, seq=message.seq + offset, link=f"{name}: {message.link}")
+            for message in result.messages
+        )
+        steps += (
+            replace(
+                step,
+                requirement=f"{name}: {step.requirement}",
+                messages=tuple(seq + offset for seq in step.messages),
+            )
+            for step in result.steps
+        )
+    name, worst = max(
+        zip((node.name for node in nodes), results.values(), strict=True),
+        key=lambda pair: (pair[1].cause is Cause.FORBIDDEN, pair[1].status.severity),
+    )
+    where = f"on all {len(nodes)} nodes" if worst.status is Status.PASS else f"on {name}"
+    builds = dict(worst.builds)
+    if versions := sorted({servers[url].version for url in results if url in servers}):
+        builds["broker"] = f"nats-server {', '.join(versions)}"
+    return replace(
+        worst,
+        detail=f"{where}: {worst.detail}",
+        duration_ms=max(result.duration_ms for result in results.values()),
+        steps=tuple(steps),
+        messages=tuple(messages),
+        builds=builds,
+        nodes=tuple(nodes),
+    )

@@ -1,0 +1,1 @@
+"""The naming and federation suite."""

@@ -1,0 +1,85 @@
+"""The `meshwatch` command. It imports only click until a command runs, so that help is instant."""
+
+import importlib
+from typing import Any
+
+import click
+
+from meshwatch import __version__
+
+# A command lives in the module of its name, as `command`.
+COMMANDS = {
+    "view": "Open the live view (the default).",
+    "run": "Run the checks once and report.",
+    "watch": "Run the checks in a loop, without a screen.",
+    "gate": "Give a rollout verdict as an exit code.",
+    "mark": "Drop a marker, such as a deploy, into the history.",
+    "history": "Query past results.",
+    "export": "Write a bundle of evidence to hand over.",
+    "open": "Show a bundle in the view, with no network.",
+    "list": "List the checks.",
+    "doctor": "Say what works and which checks can run.",
+    "target": "Add, list and remove named targets.",
+    "enroll": "Get a narrow credential and a pool of keys.",
+    "cleanup": "Remove what a killed meshwatch left on the mesh.",
+    "verify": "Explain an envelope's signature.",
+    "send": "Send one message by hand; a dry run by default.",
+    "snapshot": "Record and accept wire snapshots.",
+    "lab": "Run and break a local mesh.",
+}
+
+EXAMPLES = """\b
+Examples:
+  meshwatch                       watch a local lab
+  meshwatch --target prod         watch a named mesh
+  meshwatch run --lab --only c16  run one check, once
+  meshwatch view --help           the live view's options
+
+\b
+Shell completion (bash; zsh_source and fish_source work alike):
+  eval "$(_MESHWATCH_COMPLETE=bash_source meshwatch)"
+"""
+
+
+class BadInput(click.ClickException):
+    exit_code = 2
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"meshwatch.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        own = {"--version", *ctx.help_option_names}
+        if not ctx.resilient_parsing and (
+            not args or (args[0].startswith("-") and args[0] not in own)
+        ):
+            args = ["view", *args]
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from meshwatch.model.errors import InputError, Missing, Unusable
+        from meshwatch.model.text import printable, redact
+
+        try:
+            return super().invoke(ctx)
+        except (InputError, Missing, Unusable) as error:
+            raise BadInput(printable(redact(str(error)), lines=True)) from None
+
+
+@click.group(
+    cls=Commands, epilog=EXAMPLES, context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(__version__, prog_name="meshwatch")
+def main() -> None:
+    """Watch an AgentMesh mesh conform, and say whether a rollout may go on."""

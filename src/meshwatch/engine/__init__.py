@@ -1,0 +1,1 @@
+"""Scheduling, the event stream and the rollout verdict."""

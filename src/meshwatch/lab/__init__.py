@@ -1,0 +1,1 @@
+"""A real mesh on loopback, with faults to switch on."""

@@ -1,0 +1,1 @@
+"""Faulty agents, adapters and resolvers, each run as an outside program."""

@@ -1,0 +1,1 @@
+"""The lab's brokers and services. Each module here is found by itself."""

@@ -1,0 +1,200 @@
+"""The lab as a whole: its brokers, its parts, and the faults that are switched on."""
+
+import asyncio
+import logging
+import math
+import shlex
+import sys
+import tempfile
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from meshwatch.lab.authority import Authority
+from meshwatch.lab.bus import Bus, Listener
+from meshwatch.lab.controls import control_routes
+from meshwatch.lab.faults import Fault, find_fault, part_modules
+from meshwatch.lab.limits import RateLimit
+from meshwatch.lab.part import Part
+from meshwatch.lab.parts.brokers import Brokers
+from meshwatch.model.errors import InputError
+from meshwatch.model.target import SETTINGS
+from meshwatch.protocol.dialect import V0_2, V0_3
+from meshwatch.store.files import write_atomically
+from meshwatch.wire.errors import WireError
+from meshwatch.wire.link import Delivery
+from meshwatch.wire.serving import serve
+
+P = TypeVar("P", bound=Part)
+
+
+class Lab:
+    folder: Path
+    bus: Bus
+    api: str
+    """The origin of the mesh's HTTP door."""
+
+    def __init__(self, shape: str = "full", nodes: int = 1, faults: Iterable[str] = ()) -> None:
+        self.shape = shape
+        self.size = nodes
+        self.dialect = V0_2 if shape == "0.2" else V0_3
+        self.faults: dict[Fault, set[int]] = {
+            self._fitting(name): set(range(1, nodes + 1)) for name in faults
+        }
+        """What is broken, and on which brokers."""
+        self.rate_limited = shape == "server"
+        self.authority = Authority()
+        self.service_credential = self.authority.service_credential()
+        self.service_limit = self.limit(60, 60)
+        self.resources = AsyncExitStack()
+        self.parts: list[Part] = []
+        self._door_limit = self.limit(30, 60)
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._switching = asyncio.Lock()
+        self._controls = ""
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._start()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        while self._tasks:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(self._tasks, timeout=0.2)
+        await self.resources.aclose()
+
+    def part(self, kind: type[P]) -> P:
+        return next(part for part in self.parts if isinstance(part, kind))
+
+    def limit(self, calls: int, seconds: float) -> RateLimit:
+        """A real rate limit in the `server` shape. The others lift it, and say so."""
+        return RateLimit(calls, seconds) if self.rate_limited else RateLimit(1, -math.inf)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run `work` until it ends or the lab does."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def in_background(self, listener: Callable[[Delivery], Awaitable[None]]) -> Listener:
+        """Each message gets a task of its own, begun in order of arrival."""
+
+        async def handle(delivery: Delivery) -> None:
+            await listener(delivery)
+
+        def begin(delivery: Delivery) -> None:
+            self.spawn(handle(delivery))
+
+        return begin
+
+    def write_secret(self, name: str, content: str) -> Path:
+        write_atomically(self.folder / name, content, private=True)
+        return self.folder / name
+
+    def impostor(self, module: str, *arguments: str) -> Path:
+        """A program for a driver setting, so that a faulty agent, adapter or resolver comes in as
+        any outside one would. A script, since the env file's values hold no spaces."""
+        path = self.folder / module.rpartition(".")[2]
+        command = shlex.join([sys.executable, "-P", "-m", module, *arguments])
+        path.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        path.chmod(0o700)
+        return path
+
+    def variables(self) -> dict[str, str]:
+        """All that another meshwatch needs to watch this lab."""
+        settings: dict[str, object] = {"api": self.api, "lab_url": self._controls}
+        if not self.rate_limited:
+            settings["lab_unpaced"] = 1
+        for part in self.parts:
+            settings |= part.settings()
+        return {SETTINGS[name].variable: str(value) for name, value in settings.items()}
+
+    def census(self) -> dict[str, int]:
+        return {name: count for part in self.parts for name, count in part.census().items()}
+
+    async def switch(self, name: str, *, broken: bool, node: int | None = None) -> None:
+        """Break or mend a live fault, and return once the change shows on the wire."""
+        fault = self._fitting(name)
+        if not fault.live:
+            raise InputError(f"{fault.name} is not live: start a lab with --fault {fault.name}")
+        if node is not None and not fault.per_node:
+            raise InputError(f"{fault.name} is not a fault of one broker: leave out --node")
+        if node is not None and not 1 <= node <= self.size:
+            raise InputError(f"there is no node {node}: this lab has {self.size}")
+        async with self._switching:
+            chosen = {node} if node else set(range(1, self.size + 1))
+            before = self.faults.pop(fault, set())
+            if after := before | chosen if broken else before - chosen:
+                self.faults[fault] = after
+            if after != before:
+                await self._announce(fault)
+
+    async def roll(self) -> None:
+        async with self._switching:
+            await self.part(Brokers).roll()
+
+    async def _start(self) -> None:
+        enter = self.resources.enter_async_context
+        scratch = tempfile.TemporaryDirectory(prefix="meshwatch-lab-", ignore_cleanup_errors=True)
+        self.folder = Path(self.resources.enter_context(scratch))
+        kinds = (
+            kind
+            for module in part_modules()
+            for kind in vars(module).values()
+            if isinstance(kind, type)
+            and issubclass(kind, Part)
+            and kind.__module__ == module.__name__
+        )
+        self.parts = [kind(self) for kind in kinds if self.shape in kind.shapes]
+        brokers = self.part(Brokers)
+        await brokers.boot()
+        self.bus = Bus([node.url for node in brokers.nodes], self.service_credential)
+        self.spawn(self.bus.run())
+        await brokers.until_ready()
+        door = web.Application(middlewares=[self._limit_callers])
+        door.add_routes(route for part in self.parts for route in part.routes())
+        self.api = await enter(serve(door))
+        for part in self.parts:
+            await part.start()
+        await self.bus.settled()
+        for fault in self.faults:
+            if fault.live:
+                await self._announce(fault)
+        self._controls = await enter(serve(control_routes(self)))
+
+    async def _announce(self, fault: Fault) -> None:
+        for part in self.parts:
+            await part.switched(fault)
+        if self.part(Brokers).any_up:
+            await self.bus.settled()
+
+    @web.middleware
+    async def _limit_callers(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if not request.path.startswith("/admin/") and (wait := self._door_limit.wait_for("local")):
+            headers = {"Retry-After": str(math.ceil(wait))}
+            return web.json_response({"error": "too many requests"}, status=429, headers=headers)
+        return await handler(request)
+
+    def _fitting(self, name: str) -> Fault:
+        fault = find_fault(name)
+        if fault.nodes > self.size:
+            raise InputError(f"{fault.name} needs a lab with --nodes {fault.nodes}")
+        if fault.shape not in ("full", self.shape):
+            raise InputError(f"{fault.name} needs a lab with --shape {fault.shape}")
+        return fault
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if error and not isinstance(error, WireError):
+            logging.getLogger(__name__).error("a task of the lab failed", exc_info=error)

@@ -1,0 +1,1 @@
+"""The plain values that every layer shares: targets, results and safe text."""

@@ -1,0 +1,251 @@
+"""A mesh to watch, and the one table of settings that describe it."""
+
+import hashlib
+import ipaddress
+import math
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from meshwatch.model.errors import InputError
+from meshwatch.model.text import Secret, brief, redact, unknown
+from meshwatch.protocol.dialect import DIALECTS, Dialect
+from meshwatch.protocol.jsontext import Json
+
+Source = Literal["config", "lab", "environment", "reference", "none"]
+OPTIONAL_PARTS = ("admission", "rooms", "sandbox", "feeds", "mailboxes", "tasks", "presence")
+
+
+def _address(*schemes: str) -> Callable[[str], str]:
+    def read(text: str) -> str:
+        parts = urlsplit(text)
+        if parts.scheme not in schemes or not parts.hostname or parts.port == 0:
+            raise ValueError(f"it must start with {' or '.join(f'{s}://' for s in schemes)}")
+        if parts.username is not None:
+            raise ValueError("a login does not belong in an address; use a credentials file")
+        return parts._replace(netloc=parts.netloc.lower()).geturl().rstrip("/")
+
+    return read
+
+
+_broker = _address("ws", "wss", "nats", "tls")
+_web = _address("http", "https")
+
+
+def _listed(read: Callable[[str], str]) -> Callable[[str], tuple[str, ...]]:
+    return lambda text: tuple(dict.fromkeys(map(read, text.replace(",", " ").split())))
+
+
+def _one_of(what: str, choices: Mapping[str, Any]) -> Callable[[str], Any]:
+    def read(text: str) -> Any:
+        if text.lower() not in choices:
+            raise ValueError(unknown(what, text, choices))
+        return choices[text.lower()]
+
+    return read
+
+
+_switch = _one_of(
+    "switch",
+    {"yes": True, "true": True, "1": True, "on": True}
+    | dict.fromkeys(("no", "false", "0", "off"), False),
+)
+_part = _one_of("part", {part: part for part in OPTIONAL_PARTS})
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser().absolute()
+
+
+def _command(text: str) -> tuple[str, ...]:
+    return tuple(shlex.split(text))
+
+
+def _positive(text: str) -> float:
+    if not 0 < (number := float(text)) < math.inf:
+        raise ValueError("it must be a number above zero")
+    return number
+
+
+@dataclass(frozen=True)
+class Setting:
+    variable: str
+    read: Callable[[str], Any]
+    help: str
+    portable: bool = False
+    """It names no address or credential, so its variable applies to any target."""
+    lab_only: bool = False
+
+
+def _setting(variable: str, read: Callable[[str], Any], help: str, **kind: bool) -> Any:
+    return {"setting": Setting(variable, read, help, **kind)}
+
+
+def _optional(variable: str, read: Callable[[str], Any], help: str, **kind: bool) -> Any:
+    return field(default=None, metadata=_setting(variable, read, help, **kind))
+
+
+@dataclass(frozen=True)
+class Target:
+    """Each field below `source` is a key in `config.toml` and has a variable."""
+
+    name: str = "none"
+    source: Source = "none"
+
+    urls: tuple[str, ...] = field(
+        default=(), metadata=_setting("MESH_WS_URL", _listed(_broker), "the brokers' addresses")
+    )
+    creds: Path | None = _optional("MESH_CREDS_FILE", _path, "a NATS credentials file")
+    api: str | None = _optional("STOREFRONT_BASE", _web, "the mesh's HTTP address")
+    identity: Path | None = _optional(
+        "MESH_IDENTITY_FILE", _path, "an enrolled agent's identity file"
+    )
+    agents: Path | None = _optional(
+        "MESH_CONFORMANCE_AGENTS_FILE", _path, "a pool of enrolled keys"
+    )
+    rooms_creator: Path | None = _optional(
+        "MESH_ROOMS_CREATOR_SEED", _path, "a file with the seed of a key that may open rooms"
+    )
+    admin_url: str | None = _optional("MESH_ADMIN_URL", _web, "the admin API, for `enroll`")
+    admin_token: Path | None = _optional("MESH_ADMIN_TOKEN_FILE", _path, "the admin token's file")
+    ca_file: Path | None = _optional("MESHWATCH_CA_FILE", _path, "a private CA's certificate")
+    cert_file: Path | None = _optional("MESHWATCH_CERT_FILE", _path, "a client certificate")
+    key_file: Path | None = _optional("MESHWATCH_KEY_FILE", _path, "the client certificate's key")
+
+    registrar: str | None = _optional("REGISTRAR", _web, "the naming registrar")
+    echo_target: str | None = _optional("ECHO_TARGET", str, "a live agent's handle or key")
+    registrar_a: str | None = _optional(
+        "REGISTRAR_A", _web, "a test registrar to move handles from"
+    )
+    registrar_b: str | None = _optional("REGISTRAR_B", _web, "a test registrar to move handles to")
+    registrar_test_peer: str | None = _optional(
+        "REGISTRAR_TEST_PEER", _web, "a free loopback origin that registrar B lists as a peer"
+    )
+    delegate_secret: Secret | None = _optional(
+        "MESHWATCH_DELEGATE_SECRET", Secret, "the test registrars' delegate secret"
+    )
+    peer_a: str | None = _optional("PEER_MESH_A_WS", _broker, "one side of a gateway")
+    peer_b: str | None = _optional("PEER_MESH_B_WS", _broker, "the other side of the gateway")
+    peer_a_creds: Path | None = _optional("PEER_MESH_A_CREDS", _path, "credentials for side A")
+    peer_b_creds: Path | None = _optional("PEER_MESH_B_CREDS", _path, "credentials for side B")
+
+    agent_cmd: tuple[str, ...] | None = _optional(
+        "MESHWATCH_AGENT_CMD", _command, "an agent driver to test", portable=True
+    )
+    sdk: Path | None = _optional("AGENTMESH_SDK", _path, "a local SDK build to test", portable=True)
+    adapter_cmd: tuple[str, ...] | None = _optional(
+        "MESHWATCH_ADAPTER_CMD", _command, "an adapter to test", portable=True
+    )
+    resolver_cmd: tuple[str, ...] | None = _optional(
+        "MESHWATCH_RESOLVER_CMD", _command, "a resolver to test", portable=True
+    )
+    adapter_script: Path | None = _optional(
+        "RESOLVER_MJS", _path, "a Node script that is both adapter and resolver", portable=True
+    )
+
+    dialect: Dialect | None = _optional(
+        "MESHWATCH_DIALECT", _one_of("dialect", DIALECTS), "0.2 or 0.3, instead of detecting it"
+    )
+    sandbox: bool | None = _optional(
+        "MESHWATCH_SANDBOX", _switch, "declares that the mesh means to hand out guest credentials"
+    )
+    lacks: tuple[str, ...] = field(
+        default=(),
+        metadata=_setting("MESHWATCH_LACKS", _listed(_part), "parts that the mesh does not run"),
+    )
+    patience: float = field(
+        default=5.0,
+        metadata=_setting(
+            "MESHWATCH_PATIENCE", _positive, "seconds to wait for one answer", portable=True
+        ),
+    )
+    daily_messages: float | None = _optional(
+        "MESHWATCH_DAILY_MESSAGES", _positive, "a budget of messages a day"
+    )
+    daily_bytes: float | None = _optional(
+        "MESHWATCH_DAILY_BYTES", _positive, "a budget of bytes a day"
+    )
+    baseline: Path | None = _optional("MESHWATCH_BASELINE", _path, "the baseline file")
+    fixtures: Path | None = _optional(
+        "MESHWATCH_FIXTURES", _path, "a folder of fixtures", portable=True
+    )
+    snapshots: Path | None = _optional("MESHWATCH_SNAPSHOTS", _path, "a folder of wire snapshots")
+
+    lab_url: str | None = _optional("MESHWATCH_LAB_URL", _web, "the lab's controls", lab_only=True)
+    lab_unpaced: bool | None = _optional(
+        "MESHWATCH_LAB_UNPACED", _switch, "lifts the paces", lab_only=True
+    )
+    lab_presence_timeout: float | None = _optional(
+        "MESHWATCH_LAB_PRESENCE_TIMEOUT",
+        _positive,
+        "seconds until a silent node is offline",
+        lab_only=True,
+    )
+
+    @classmethod
+    def build(cls, name: str, source: Source, values: Mapping[str, Any]) -> "Target":
+        """A target from parsed settings. The lab's are dropped unless all is on loopback."""
+        target = cls(name, source, **values)
+        if all(map(is_loopback, target.addresses)):
+            return target
+        return cls(name, source, **{k: v for k, v in values.items() if not SETTINGS[k].lab_only})
+
+    @property
+    def addresses(self) -> list[str]:
+        others = (getattr(self, name) for name, s in SETTINGS.items() if s.read in (_web, _broker))
+        return [*self.urls, *filter(None, others)]
+
+    @property
+    def is_lab(self) -> bool:
+        return self.lab_url is not None
+
+    @property
+    def key(self) -> str:
+        """A file name for what is stored about this target."""
+        if self.source == "config":
+            return f"target-{self.name}"
+        if self.source != "environment":
+            return self.source
+        return f"env-{self.mesh_key}"
+
+    @property
+    def mesh_key(self) -> str:
+        """The same for every target with these brokers, since they share the mesh's quotas."""
+        addresses = sorted(self.urls or self.addresses)
+        host = re.sub(r"[^\w.-]", "_", urlsplit(addresses[0]).netloc) if addresses else "none"
+        return f"{host[:60]}-{hashlib.sha256(' '.join(addresses).encode()).hexdigest()[:8]}"
+
+    def to_json(self) -> Json:
+        return {"name": self.name, "source": self.source, "urls": list(self.urls)}
+
+
+SETTINGS: dict[str, Setting] = {f.name: f.metadata["setting"] for f in fields(Target) if f.metadata}
+
+
+def read_setting(name: str, text: str, origin: str) -> Any:
+    """Parse one setting. `origin` is how the user spelled its name."""
+    try:
+        return SETTINGS[name].read(text.strip())
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"{origin} is '{brief(text, 80)}': {redact(str(error))}") from None
+
+
+def read_variables(variables: Mapping[str, str]) -> dict[str, Any]:
+    """The settings among `variables`. An empty one counts as unset."""
+    return {
+        name: read_setting(name, variables[setting.variable], setting.variable)
+        for name, setting in SETTINGS.items()
+        if variables.get(setting.variable, "").strip()
+    }
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

@@ -1,0 +1,74 @@
+"""Making text from the wire or the user safe to show and to store."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable
+
+from meshwatch.protocol.credentials import JWT_PATTERN
+from meshwatch.protocol.keys import SEED_PATTERN
+
+REDACTED = "<redacted>"
+_SECRET_VALUES = re.compile(f"{SEED_PATTERN}|(?<![A-Za-z0-9_-]){JWT_PATTERN}")
+_SECRET_MEMBERS = re.compile(
+    r'("(?:\w{1,20}_)?(?:token|secret|seed|password|jwt|creds)"\s{0,9}:\s{0,9}")(?:[^"\\]|\\.)++'
+)
+_URL_LOGIN = re.compile(r"(?<=://)[^/@\s\"]++(?=@)")
+
+
+class Secret:
+    """A token that shows itself only when asked, so that no traceback or log can."""
+
+    def __init__(self, value: str) -> None:
+        self._value = value
+
+    def reveal(self) -> str:
+        return self._value
+
+    def __repr__(self) -> str:
+        return REDACTED
+
+
+def redact(text: str) -> str:
+    """Blank seeds, JWTs, logins in URLs and JSON members named like secrets."""
+    text = _SECRET_MEMBERS.sub(rf"\1{REDACTED}", text)
+    return _URL_LOGIN.sub(REDACTED, _SECRET_VALUES.sub(REDACTED, text))
+
+
+def printable(text: str, limit: int | None = None, *, lines: bool = False) -> str:
+    """`text` with control, bidi and surrogate characters spelled out, cut to `limit`."""
+    if limit is not None and len(text) > limit:
+        text = text[: max(limit - 1, 0)] + "…"
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or (lines and c == "\n") else _escape(c) for c in text)
+
+
+def brief(value: object, limit: int = 300) -> str:
+    """Any value as one safe line without secrets."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=repr)
+    return printable(redact(text), limit)
+
+
+def unknown(what: str, given: object, valid: Iterable[str]) -> str:
+    """Name an unknown word and the nearest valid one."""
+    nearest = difflib.get_close_matches(str(given).strip().lower(), list(valid), n=1, cutoff=0)
+    hint = f"; did you mean '{nearest[0]}'?" if nearest else ""
+    return f"unknown {what} '{brief(given, 60)}'{hint}"
+
+
+def span(seconds: float) -> str:
+    """A duration or an age in its largest sensible unit."""
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 1 else f"{max(seconds, 0) * 1000:.0f} ms"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def _escape(character: str) -> str:
+    # JSON's own spelling, so that escaped JSON still reads as the same JSON.
+    return json.dumps(character)[1:-1] if character != "\x7f" else "\\u007f"

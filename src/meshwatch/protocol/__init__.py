@@ -1,0 +1,1 @@
+"""The protocol's rules, free of I/O."""

@@ -1,0 +1,106 @@
+"""Building, signing and opening envelopes (§5)."""
+
+import os
+import time
+import uuid
+from typing import Any
+
+from meshwatch.protocol import jsontext
+from meshwatch.protocol.dialect import V0_3, Dialect
+from meshwatch.protocol.instants import instant
+from meshwatch.protocol.jsontext import BadJson, Json, dig
+from meshwatch.protocol.keys import KeyPair
+from meshwatch.protocol.signing import ENVELOPE_TAG, NO_TAG, document_verifies, sign_document
+
+TYPES = ("register", "discover", "request", "respond", "emit", "subscribe")
+
+
+class ProtocolError(Exception):
+    """A refusal with one of the protocol's error codes (§12)."""
+
+    def __init__(self, code: str, message: str, *, retryable: bool = False, **extra: Any) -> None:
+        super().__init__(f"{code}: {message}")
+        self.code = code
+        self.error: Json = {"code": code, "message": message, "retryable": retryable, **extra}
+
+
+def new_id() -> str:
+    """A UUIDv7."""
+    bits = int.from_bytes(os.urandom(10)) & ~(0xF << 76 | 0x3 << 62)
+    return str(uuid.UUID(int=time.time_ns() // 10**6 << 80 | 0x7 << 76 | 0x2 << 62 | bits))
+
+
+def draft(kind: str, sender: str, dialect: Dialect = V0_3, **members: Any) -> Json:
+    """An unsigned envelope. A member given as None is left out."""
+    return {
+        "v": dialect.version,
+        "id": new_id(),
+        "type": kind,
+        "ts": instant(),
+        "from": sender,
+        "trace": {"trace_id": os.urandom(16).hex(), "span_id": os.urandom(8).hex()},
+        **{name: value for name, value in members.items() if value is not None},
+    }
+
+
+def sign(envelope: Json, key: KeyPair) -> Json:
+    return sign_document(envelope, key, ENVELOPE_TAG)
+
+
+def build(kind: str, key: KeyPair, dialect: Dialect = V0_3, **members: Any) -> Json:
+    return sign(draft(kind, key.public, dialect, **members), key)
+
+
+def answer(request: Json, key: KeyPair, dialect: Dialect = V0_3, **members: Any) -> Json:
+    """A signed `respond` to `request`, in the same trace."""
+    trace = {
+        "trace_id": dig(request, "trace", "trace_id") or os.urandom(16).hex(),
+        "span_id": os.urandom(8).hex(),
+    }
+    if parent := dig(request, "trace", "span_id"):
+        trace["parent_span_id"] = parent
+    addressed = {"to": request.get("from"), "in_reply_to": request.get("id"), "trace": trace}
+    return build("respond", key, dialect, **(addressed | members))
+
+
+def verifies(envelope: Json, dialect: Dialect = V0_3) -> bool:
+    """Whether `sig` is the signature of the key in `from`."""
+    tags = (ENVELOPE_TAG, NO_TAG) if dialect.tolerates_untagged else (ENVELOPE_TAG,)
+    return any(document_verifies(envelope, envelope.get("from"), tag) for tag in tags)
+
+
+def read(data: bytes | str) -> Json:
+    """An envelope of the right shape, its signature not yet checked."""
+    try:
+        envelope = jsontext.parse(data)
+    except BadJson as error:
+        raise ProtocolError("INVALID_ENVELOPE", str(error)) from None
+    if not isinstance(envelope, dict):
+        raise ProtocolError("INVALID_ENVELOPE", "not a JSON object")
+    for name in ("v", "id", "type", "ts", "from"):
+        if not isinstance(envelope.get(name), str):
+            raise ProtocolError("INVALID_ENVELOPE", f"`{name}` is missing or not text")
+    if not isinstance(envelope.get("trace"), dict):
+        raise ProtocolError("INVALID_ENVELOPE", "`trace` is missing or not an object")
+    if envelope["v"].split(".")[0] != "0":
+        raise ProtocolError("INVALID_VERSION", "only major version 0 is spoken")
+    return envelope
+
+
+def read_verified(data: bytes | str, dialect: Dialect = V0_3) -> Json:
+    envelope = read(data)
+    if not verifies(envelope, dialect):
+        raise ProtocolError("IDENTITY_MISMATCH", "the signature is not that of `from`")
+    return envelope
+
+
+def error_code(envelope: Json) -> Any:
+    return dig(envelope, "error", "code")
+
+
+def is_accept(envelope: Json) -> bool:
+    """Whether this only says that a handler took the request (§6.4a), in 0.3 or 0.4 form."""
+    payload = envelope.get("payload")
+    return "error" not in envelope and (
+        dig(payload, "status") == "accepted" or payload == {"accepted": {}}
+    )

@@ -1,0 +1,113 @@
+"""Reading and writing JSON so that every implementation sees the same value."""
+
+import json
+import math
+from typing import Any, NoReturn
+
+import rfc8785
+
+Json = dict[str, Any]
+
+MAX_BYTES = 8 * 1024 * 1024
+MAX_DEPTH = 128
+_EXACT_INTEGERS = 2**53
+
+
+class BadJson(ValueError):
+    """Text that is not JSON, or JSON that has no single canonical form."""
+
+
+def parse(data: bytes | str) -> Any:
+    """Read JSON within the limits, refusing what two parsers would read differently."""
+    if len(data) > MAX_BYTES:
+        raise BadJson(f"larger than the limit of {MAX_BYTES} bytes")
+    try:
+        text = data.decode() if isinstance(data, bytes) else data
+        value = json.loads(
+            text,
+            parse_int=_integer,
+            parse_float=_finite,
+            parse_constant=_not_a_number,
+            object_pairs_hook=_members,
+        )
+    except UnicodeDecodeError as error:
+        raise BadJson(f"not UTF-8 at byte {error.start}") from None
+    except json.JSONDecodeError as error:
+        raise BadJson(f"not JSON: {error}") from None
+    except RecursionError:
+        raise BadJson(f"nested deeper than {MAX_DEPTH} levels") from None
+    if text.count("[") + text.count("{") > MAX_DEPTH and _too_deep(value):
+        raise BadJson(f"nested deeper than {MAX_DEPTH} levels")
+    return value
+
+
+def parse_object(data: bytes | str) -> Json | None:
+    """The JSON object in `data`, or None for anything else."""
+    try:
+        value = parse(data)
+    except BadJson:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def canonical(value: Any) -> bytes:
+    """The RFC 8785 form, which is what signatures cover."""
+    try:
+        return rfc8785.dumps(value)
+    except (rfc8785.CanonicalizationError, UnicodeEncodeError) as error:
+        if isinstance(error.__cause__ or error, UnicodeEncodeError):
+            raise BadJson("holds a lone surrogate, which RFC 8785 forbids") from None
+        raise BadJson(f"has no canonical form: {error}") from None
+
+
+def encode(value: Any) -> bytes:
+    """Compact JSON for the wire."""
+    # A lone surrogate comes out as its \\uXXXX escape, which is how JSON spells it.
+    text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+    return text.encode(errors="backslashreplace")
+
+
+def dig(value: Any, *path: str) -> Any:
+    """The member at `path`, or None wherever the shape differs."""
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def _integer(digits: str) -> int | float:
+    # JavaScript has only doubles, so a larger integer is signed as the nearest one.
+    number = _finite(digits)
+    return int(digits) if abs(number) < _EXACT_INTEGERS else number
+
+
+def _finite(digits: str) -> float:
+    number = float(digits)
+    if math.isinf(number):
+        raise BadJson("holds a number too large for a double")
+    return number
+
+
+def _not_a_number(word: str) -> NoReturn:
+    raise BadJson(f"not JSON: {word} is not a number")
+
+
+def _members(pairs: list[tuple[str, Any]]) -> Json:
+    members: Json = {}
+    for name, value in pairs:
+        if name in members:
+            raise BadJson(f"repeats the key {name[:60]!r}")
+        members[name] = value
+    return members
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            if isinstance(parent, dict | list)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+    return bool(level)

@@ -1,0 +1,58 @@
+"""The protocol's two signature forms.
+
+A document (envelope, vouch, room descriptor) is signed over a tag and its canonical JSON, in
+unpadded base64url. A statement (pairing, re-homing, the HTTP doors) is signed as it stands, in
+padded standard base64.
+"""
+
+import base64
+import re
+
+from meshwatch.protocol.jsontext import BadJson, Json, canonical
+from meshwatch.protocol.keys import KeyPair, verify
+
+ENVELOPE_TAG = "agentmesh-envelope-v1\n"
+VOUCH_TAG = "agentmesh-vouch-v1\n"
+ROOM_TAG = "agentmesh-room-descriptor-v1\n"
+NO_TAG = ""
+
+
+def to_base64url(raw: bytes) -> str:
+    return base64.urlsafe_b64encode(raw).decode().rstrip("=")
+
+
+def from_base64url(text: object) -> bytes:
+    if not isinstance(text, str) or not re.fullmatch(r"[A-Za-z0-9_-]*", text):
+        raise ValueError("not unpadded base64url")
+    return base64.urlsafe_b64decode(text + "=" * (-len(text) % 4))
+
+
+def signed_bytes(document: Json, tag: str) -> bytes:
+    """The exact bytes that a document's `sig` covers."""
+    return tag.encode() + canonical({k: v for k, v in document.items() if k != "sig"})
+
+
+def sign_document(document: Json, key: KeyPair, tag: str) -> Json:
+    return {**document, "sig": to_base64url(key.sign(signed_bytes(document, tag)))}
+
+
+def document_verifies(document: Json, signer: object, tag: str) -> bool:
+    try:
+        return verify(signer, signed_bytes(document, tag), from_base64url(document.get("sig")))
+    except (BadJson, ValueError):
+        return False
+
+
+def sign_statement(statement: str | bytes, key: KeyPair) -> str:
+    raw = statement.encode() if isinstance(statement, str) else statement
+    return base64.b64encode(key.sign(raw)).decode()
+
+
+def statement_verifies(statement: str | bytes, signer: object, signature: object) -> bool:
+    if not isinstance(signature, str):
+        return False
+    try:
+        raw = statement.encode() if isinstance(statement, str) else statement
+        return verify(signer, raw, base64.b64decode(signature, validate=True))
+    except ValueError:
+        return False

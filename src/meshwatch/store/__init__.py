@@ -1,0 +1,1 @@
+"""What meshwatch keeps on disk."""

@@ -1,0 +1,290 @@
+"""A tapped connection to one broker, whose every wait is bounded and named."""
+
+import asyncio
+import os
+import re
+import ssl
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from nats.aio.subscription import Subscription as NatsSubscription
+from nats.errors import Error as NatsError
+from nats.errors import MaxPayloadError
+
+from meshwatch.model.mesh import Server
+from meshwatch.model.text import brief
+from meshwatch.protocol import subjects
+from meshwatch.protocol.credentials import Credential, Operation
+from meshwatch.protocol.keys import KeyPair
+from meshwatch.wire.connection import Connection
+from meshwatch.wire.errors import (
+    BadAnswer,
+    Flooded,
+    NoResponders,
+    NotGranted,
+    Unreachable,
+    WireError,
+)
+from meshwatch.wire.tap import Tap
+
+MAX_PENDING_MESSAGES = 10_000
+MAX_PENDING_BYTES = 32 * 1024 * 1024
+NO_RESPONDERS = 503
+_DENIAL = re.compile(r'permissions violation for (publish|subscription) to "(.*?)"', re.I)
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    subject: str
+    reply: str
+    data: bytes
+    status: int | None = None
+
+
+class Subscription:
+    """What arrived on one or more subjects, in the order the broker sent it."""
+
+    def __init__(
+        self, link: "Link", callback: Callable[[Delivery], None] | None, tapped: bool
+    ) -> None:
+        self.tapped = tapped
+        self.handles: list[NatsSubscription] = []
+        self._link = link
+        self._callback = callback
+        self._pending: deque[Delivery] = deque()
+        self._pending_bytes = 0
+        self._flooded = False
+
+    async def next(
+        self, what: str, within: float | None = None, part: str | None = None
+    ) -> Delivery:
+        """The next message. `what` completes "waited in vain for ..."."""
+        async with self._link.tap.waiting(what, within, part):
+            await self._link.until(lambda: bool(self._pending))
+        return self._take()
+
+    def drain(self) -> list[Delivery]:
+        """All that has arrived so far, without waiting."""
+        return [self._take() for _ in range(len(self._pending))]
+
+    async def close(self) -> None:
+        await self._link.unsubscribe(self)
+
+    def deliver(self, delivery: Delivery) -> None:
+        if self._callback is not None:
+            self._callback(delivery)
+        elif len(self._pending) < MAX_PENDING_MESSAGES and self._pending_bytes < MAX_PENDING_BYTES:
+            self._pending.append(delivery)
+            self._pending_bytes += len(delivery.data)
+        else:
+            self._flooded = True
+
+    def _take(self) -> Delivery:
+        if self._flooded:
+            raise Flooded(f"a flood on {brief(self._pending[0].subject)} overran our buffer")
+        delivery = self._pending.popleft()
+        self._pending_bytes -= len(delivery.data)
+        return delivery
+
+
+class Link:
+    """An ordinary link raises NotGranted for what its credential may not do. A `probing` link
+    exists to be refused: it tries anyway, and keeps the broker's denials for the check."""
+
+    server: Server
+
+    def __init__(
+        self, tap: Tap, label: str, *, inbox_prefix: str = "_INBOX", probing: bool = False
+    ) -> None:
+        self.tap = tap
+        self.label = label
+        self.probing = probing
+        self.server_errors: deque[str] = deque(maxlen=200)
+        self.failure: WireError | None = None
+        """Why nothing more can be expected on this link."""
+        self.closed = asyncio.Event()
+        self.lost = False
+        """Whether it closed without our asking."""
+        self._inbox_prefix = inbox_prefix
+        self._credential: Credential | None = None
+        self._subscriptions: dict[int, Subscription] = {}
+        self._activity = asyncio.Event()
+        self._connection = Connection(self._received, self._server_complained, self._lost)
+        self.lame_duck = self._connection.lame_duck
+
+    async def open(
+        self, url: str, login: Credential | KeyPair | None, tls: ssl.SSLContext | None = None
+    ) -> "Link":
+        """Connect with a credential, a bare key or nothing. Raises Refused or Unreachable."""
+        self._credential = login if isinstance(login, Credential) else None
+        self.server = _introduce(url, {})
+        try:
+            await self._connection.open(url, login, tls, self.tap.patience)
+        except WireError as error:
+            self.tap.record("in", "note", self.label, "not connected", str(error).encode())
+            raise
+        except asyncio.CancelledError:
+            self.tap.interrupted = f"a connection to {url}"
+            raise
+        self.server = _introduce(url, self._connection.info)
+        self.tap.record("in", "note", self.label, "connected", url.encode())
+        return self
+
+    async def close(self) -> None:
+        self.closed.set()
+        await self._connection.shut()
+
+    def new_inbox(self) -> str:
+        return f"{self._inbox_prefix}.{os.urandom(12).hex()}"
+
+    async def publish(
+        self,
+        subject: str,
+        data: bytes,
+        *,
+        reply: str = "",
+        headers: dict[str, str] | None = None,
+        tapped: bool = True,
+    ) -> None:
+        self._preflight("publish", subject)
+        try:
+            await self._connection.publish(subject, data, reply, headers)
+        except MaxPayloadError:
+            limit = self.server.max_payload
+            raise BadAnswer(f"the broker takes {limit} bytes, not {len(data)}", "broker") from None
+        except (NatsError, OSError):
+            raise self._gone() from None
+        if tapped:
+            self.tap.record("out", "nats", self.label, subject, data, reply=reply)
+
+    async def subscribe(
+        self,
+        *patterns: str,
+        callback: Callable[[Delivery], None] | None = None,
+        tapped: bool = True,
+    ) -> Subscription:
+        """Listen. Another connection can rely on it only after `barrier()`."""
+        subscription = Subscription(self, callback, tapped)
+        for pattern in patterns:
+            self._preflight("subscribe", pattern)
+            # Registered first: nats-py numbers subscriptions in turn and may yield in between.
+            self._subscriptions[self._connection._sid + 1] = subscription
+            try:
+                subscription.handles.append(await self._connection.subscribe(pattern))
+            except (NatsError, OSError):
+                raise self._gone() from None
+        return subscription
+
+    async def unsubscribe(self, subscription: Subscription) -> None:
+        while subscription.handles:
+            handle = subscription.handles.pop()
+            self._subscriptions.pop(handle._id, None)
+            with suppress(NatsError, OSError):
+                await handle.unsubscribe()
+
+    async def request(
+        self, subject: str, data: bytes, *, within: float | None = None, part: str | None = None
+    ) -> Delivery:
+        """The first message on a fresh reply subject."""
+        reply = self.new_inbox()
+        replies = await self.subscribe(reply)
+        try:
+            await self.publish(subject, data, reply=reply)
+            delivery = await replies.next(f"an answer on {subject}", within, part)
+        finally:
+            await replies.close()
+        if delivery.status == NO_RESPONDERS:
+            raise NoResponders(f"nothing answers on {subject}", part)
+        return delivery
+
+    async def barrier(self, within: float | None = None) -> None:
+        """Return once the broker has handled all that we sent, and we all that it sent before."""
+        try:
+            async with asyncio.timeout(within or self.tap.patience):
+                # Twice, because nats-py's first PING overtakes buffered commands.
+                for _ in range(2):
+                    await self._ping()
+        except TimeoutError:
+            raise Unreachable(f"{self.server.url} has stopped answering", "broker") from None
+        except asyncio.CancelledError:
+            self.tap.interrupted = "the broker's PONG"
+            raise
+
+    async def until(self, condition: Callable[[], bool]) -> None:
+        """Wait for `condition`, which is looked at whenever anything arrives. Not bounded."""
+        while not condition():
+            if self.failure is not None:
+                raise self.failure
+            self._activity.clear()
+            await self._activity.wait()
+
+    def denied(self, operation: Operation, subject: str) -> bool:
+        """Whether the broker has denied exactly this. Call `barrier()` first."""
+        # nats-py lower-cases the broker's words.
+        return (operation, subject.lower()) in map(_denial, self.server_errors)
+
+    async def _ping(self) -> None:
+        pong = asyncio.get_running_loop().create_future()
+        pong.add_done_callback(lambda _: self._activity.set())
+        if not self.closed.is_set():
+            with suppress(NatsError, OSError):
+                await self._connection._send_ping(pong)
+        await self.until(pong.done)
+
+    def _preflight(self, operation: Operation, subject: str) -> None:
+        if not subjects.is_valid(subject, wildcards=operation == "subscribe"):
+            raise BadAnswer(f"'{brief(subject, 80)}' is not a subject to {operation} to")
+        if self.closed.is_set():
+            raise self._gone()
+        if (
+            not self.probing
+            and self._credential
+            and not self._credential.permits(operation, subject)
+        ):
+            raise NotGranted(operation, subject)
+
+    def _received(
+        self, sid: int, subject: str, reply: str, data: bytes, status: int | None
+    ) -> None:
+        if subscription := self._subscriptions.get(sid):
+            if subscription.tapped:
+                self.tap.record("in", "nats", self.label, subject, data, reply=reply, status=status)
+            subscription.deliver(Delivery(subject, reply, data, status))
+            self._activity.set()
+
+    def _server_complained(self, text: str) -> None:
+        self.server_errors.append(text)
+        self.tap.record("in", "note", self.label, "broker error", text.encode())
+        if (denial := _denial(text)) and not self.probing:
+            self.failure = self.failure or NotGranted(*denial)
+        self._activity.set()
+
+    def _lost(self) -> None:
+        self.lost = self.lost or not self.closed.is_set()
+        self.failure = self.failure or self._gone()
+        self.closed.set()
+        self._activity.set()
+
+    def _gone(self) -> Unreachable:
+        reason = f": {brief(self.server_errors[-1], 120)}" if self.server_errors else ""
+        return Unreachable(f"lost the connection to {self.server.url}{reason}", "broker")
+
+
+def _denial(text: str) -> tuple[Operation, str] | None:
+    if match := _DENIAL.search(text):
+        return "publish" if match[1].lower() == "publish" else "subscribe", match[2].lower()
+    return None
+
+
+def _introduce(url: str, info: dict[str, object]) -> Server:
+    limit, others = info.get("max_payload"), info.get("connect_urls")
+    return Server(
+        url=url,
+        id=brief(info.get("server_id"), 80),
+        name=brief(info.get("server_name", url), 80),
+        version=brief(info.get("version", "unknown"), 40),
+        max_payload=limit if isinstance(limit, int) else 0,
+        advertised=tuple(brief(it, 200) for it in others) if isinstance(others, list) else (),
+    )

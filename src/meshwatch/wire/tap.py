@@ -1,0 +1,112 @@
+"""The record of one check's traffic, and of what it is waiting for."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Literal
+
+from meshwatch.model.result import Message
+from meshwatch.model.text import REDACTED, Secret, printable, redact
+from meshwatch.protocol import envelope
+from meshwatch.protocol.jsontext import parse_object
+from meshwatch.wire.errors import Silence
+
+MAX_MESSAGES = 2000
+MAX_BODY = 32 * 1024
+
+
+class Tap:
+    """Keeps messages, redacted and bounded. With `listener`, hands them on instead."""
+
+    def __init__(
+        self, patience: float = 5.0, listener: Callable[[Message], None] | None = None
+    ) -> None:
+        self.patience = patience
+        self.messages: list[Message] = []
+        self.dropped = 0
+        self.sent_messages = 0
+        self.sent_bytes = 0
+        self.interrupted: str | None = None
+        """What was awaited when a deadline or a cancel struck."""
+        self._listener = listener
+        self._seq = 0
+        self._secrets: list[Secret] = []
+        self._began = time.monotonic()
+
+    @property
+    def elapsed_ms(self) -> float:
+        return round((time.monotonic() - self._began) * 1000, 1)
+
+    def hide(self, secret: Secret) -> None:
+        """Also blank a token that has no telltale shape."""
+        self._secrets.append(secret)
+
+    def scrub(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret.reveal() or REDACTED, REDACTED)
+        return redact(text)
+
+    def record(
+        self,
+        direction: Literal["out", "in"],
+        kind: Literal["nats", "http", "process", "note"],
+        link: str,
+        subject: str,
+        data: bytes = b"",
+        *,
+        reply: str | None = None,
+        status: int | None = None,
+    ) -> None:
+        if direction == "out" and kind in ("nats", "http"):
+            self.sent_messages += 1
+            self.sent_bytes += len(data)
+        if len(self.messages) >= MAX_MESSAGES:
+            self.dropped += 1
+            return
+        # Scrubbed past the cut first, so that no secret is split into an unrecognisable half.
+        body = self.scrub(data[: 2 * MAX_BODY].decode(errors="replace"))[:MAX_BODY]
+        verbatim = body.encode() == data
+        message = Message(
+            seq=self._seq,
+            at_ms=self.elapsed_ms,
+            direction=direction,
+            kind=kind,
+            link=link,
+            subject=printable(self.scrub(subject), 500),
+            body=body,
+            size=len(data),
+            reply=printable(redact(reply), 500) if reply else None,
+            status=status,
+            verbatim=verbatim,
+            verified=None if verbatim else _verified(data),
+        )
+        self._seq += 1
+        (self._listener or self.messages.append)(message)
+
+    @asynccontextmanager
+    async def waiting(
+        self, what: str, seconds: float | None = None, part: str | None = None
+    ) -> AsyncIterator[None]:
+        """Bound a wait, and name it in the error."""
+        seconds = self.patience if seconds is None else seconds
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TimeoutError:
+            raise Silence(f"waited {seconds:g} s in vain for {what}", part) from None
+        except asyncio.CancelledError:
+            self.interrupted = what
+            raise
+
+
+class NoTap(Tap):
+    """For traffic that is nobody's evidence: the lab's own, or an agent process's."""
+
+    def record(self, *args: object, **kwargs: object) -> None:
+        pass
+
+
+def _verified(data: bytes) -> bool | None:
+    original = parse_object(data)
+    return envelope.verifies(original) if original and "from" in original else None
