@@ -4,6 +4,7 @@ from typing import Any
 
 from meshwatch.protocol import envelope
 from meshwatch.protocol.dialect import V0_3, Dialect
+from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.inbound import Refusal
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.keys import KeyPair
@@ -19,11 +20,11 @@ def first_reply(
     key: KeyPair,
     dialect: Dialect = V0_3,
     *,
-    refusal: Refusal | None = None,
+    refusal: Refusal | ProtocolError | None = None,
     mailbox: bool = False,
 ) -> Json | None:
-    """What a receiver sends before any work, given its gate's verdict: a refusal instead of an
-    accept, and no accept for mail, whose sender has stopped waiting."""
+    """What a receiver sends before any work, given its gate's or its budget's verdict: a refusal
+    instead of an accept, and no accept for mail, whose sender has stopped waiting."""
     if refusal is None:
         return None if mailbox else accept(request, key, dialect)
     error = refusal.error

@@ -1,4 +1,4 @@
-"""Manifests (§8) and the vouch that a node gives an agent (§4.4)."""
+"""Manifests (§8), their key claim (§8.3) and the vouch that a node gives an agent (§4.4)."""
 
 import time
 from collections.abc import Iterable
@@ -7,12 +7,20 @@ from typing import Any
 from meshwatch.protocol import subjects
 from meshwatch.protocol.dialect import V0_3, Dialect
 from meshwatch.protocol.instants import instant
-from meshwatch.protocol.jsontext import Json
-from meshwatch.protocol.keys import KeyPair
-from meshwatch.protocol.signing import NO_TAG, VOUCH_TAG, document_verifies, sign_document
+from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.keys import KeyPair, verify
+from meshwatch.protocol.signing import (
+    NO_TAG,
+    VOUCH_TAG,
+    document_verifies,
+    from_base64url,
+    sign_document,
+    to_base64url,
+)
 
 # The registry drops an agent whose vouch lapses, so a short one bounds what a crash leaves.
 VOUCH_SECONDS = 3600
+KEY_CLAIM_TYPE = "agentmesh-manifest-key-v1"
 
 
 def vouch(node: KeyPair, agent: str, seconds: float = VOUCH_SECONDS) -> Json:
@@ -55,3 +63,26 @@ def manifest(
         "node": {"id": node.public, "attestation": vouch(node, agent)},
         **members,
     }
+
+
+def key_claim_bytes(manifest: Json, issued_at: object) -> bytes:
+    """What `trust.signature` covers. Raises ValueError where that would be ambiguous."""
+    parts = [KEY_CLAIM_TYPE, issued_at, manifest.get("id"), manifest.get("encryption_key") or ""]
+    lines = [part for part in parts if isinstance(part, str) and "\n" not in part]
+    if lines != parts:
+        raise ValueError("each part of a key claim must be one line of text")
+    return "\n".join(lines).encode()
+
+
+def key_claim(manifest: Json, key: KeyPair, issued_at: str) -> Json:
+    """The `trust` block that binds the manifest's encryption key, or its lack of one, to its id."""
+    signature = key.sign(key_claim_bytes(manifest, issued_at))
+    return {"issued_at": issued_at, "signature": to_base64url(signature)}
+
+
+def key_claim_verifies(manifest: Json) -> bool:
+    try:
+        covered = key_claim_bytes(manifest, dig(manifest, "trust", "issued_at"))
+        return verify(manifest["id"], covered, from_base64url(dig(manifest, "trust", "signature")))
+    except ValueError:
+        return False

@@ -2,7 +2,7 @@
 
 A document (envelope, vouch, room descriptor) is signed over a tag and its canonical JSON, in
 unpadded base64url. A statement (pairing, re-homing, the HTTP doors) is signed as it stands, in
-padded standard base64.
+padded standard base64. An admission roster is a document with a statement's base64.
 """
 
 import base64
@@ -14,6 +14,8 @@ from meshwatch.protocol.keys import KeyPair, verify
 ENVELOPE_TAG = "agentmesh-envelope-v1\n"
 VOUCH_TAG = "agentmesh-vouch-v1\n"
 ROOM_TAG = "agentmesh-room-descriptor-v1\n"
+ROSTER_TAG = "agentmesh-admission-roster-v1\n"
+ALLOWANCE_TAG = "agentmesh-allowance-v1\n"
 NO_TAG = ""
 
 
@@ -27,9 +29,13 @@ def from_base64url(text: object) -> bytes:
     return base64.urlsafe_b64decode(text + "=" * (-len(text) % 4))
 
 
+def unsigned(document: Json) -> Json:
+    return {name: value for name, value in document.items() if name != "sig"}
+
+
 def signed_bytes(document: Json, tag: str) -> bytes:
     """The exact bytes that a document's `sig` covers."""
-    return tag.encode() + canonical({k: v for k, v in document.items() if k != "sig"})
+    return tag.encode() + canonical(unsigned(document))
 
 
 def sign_document(document: Json, key: KeyPair, tag: str) -> Json:
@@ -56,3 +62,15 @@ def statement_verifies(statement: str | bytes, signer: object, signature: object
         return verify(signer, raw, base64.b64decode(signature, validate=True))
     except ValueError:
         return False
+
+
+def sign_roster(roster: Json, owner: KeyPair) -> Json:
+    return {**roster, "sig": sign_statement(signed_bytes(roster, ROSTER_TAG), owner)}
+
+
+def roster_verifies(roster: Json) -> bool:
+    try:
+        covered = signed_bytes(roster, ROSTER_TAG)
+    except BadJson:
+        return False
+    return statement_verifies(covered, roster.get("owner_key"), roster.get("sig"))

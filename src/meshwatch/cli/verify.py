@@ -1,0 +1,120 @@
+"""`meshwatch verify`: explain the signatures of pasted envelopes."""
+
+import json
+import re
+import time
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import click
+
+from meshwatch.model.errors import InputError
+from meshwatch.model.text import brief, counted, printable, redact, span
+from meshwatch.protocol import envelope, inbound, jsontext
+from meshwatch.protocol.diagnosis import Diagnosis, diagnose
+from meshwatch.protocol.instants import parse_instant
+
+MAX_INPUT_BYTES = 64 * 1024 * 1024
+_BLANK = re.compile(r"[\s\ufeff]*")
+_SHOWN_MEMBERS = ("type", "id", "from", "to", "in_reply_to", "v")
+
+EXAMPLES = """\b
+Exit 0 if every signature verifies, 1 if one does not, 2 if anything is
+unreadable. Age is reported and does not change the exit code.
+
+\b
+Examples:
+  meshwatch verify envelope.json
+  meshwatch verify captured.jsonl
+  pbpaste | meshwatch verify --bytes -
+"""
+
+
+@click.command("verify", epilog=EXAMPLES)
+@click.argument("file", type=click.File("rb"))
+@click.option("--bytes", "show_bytes", is_flag=True, help="Show what each signature must cover.")
+def command(file: BinaryIO, show_bytes: bool) -> None:
+    """Explain the signature of the envelope in FILE, or of each in JSON Lines. FILE may be -."""
+    verified = failed = unreadable = 0
+    for line, text in _documents(_read(file)):
+        diagnosis = diagnose(text)
+        if diagnosis.envelope is None:
+            unreadable += 1
+            click.echo(f"? line {line}: {brief(diagnosis.reason)}", err=True)
+            continue
+        verified += diagnosis.verifies
+        failed += not diagnosis.verifies
+        verdict = "✓ line {}: verifies" if diagnosis.verifies else "✗ line {}: does not verify"
+        click.echo(verdict.format(line))
+        for label, fact in _facts(diagnosis, diagnosis.envelope, text, show_bytes):
+            click.echo(f"  {label:<13}{fact}")
+    if verified + failed + unreadable > 1:
+        rest = f", {unreadable} unreadable" if unreadable else ""
+        click.echo(f"{counted(verified + failed, 'envelope')}: {verified} good, {failed} bad{rest}")
+    raise SystemExit(2 if unreadable else 1 if failed else 0)
+
+
+def _read(file: BinaryIO) -> str:
+    data = file.read(MAX_INPUT_BYTES + 1)
+    if len(data) > MAX_INPUT_BYTES:
+        raise InputError(f"the input is larger than the limit of {MAX_INPUT_BYTES >> 20} MiB")
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"the input is not UTF-8 at byte {error.start}; save it as UTF-8"
+        ) from None
+    if not text.strip():
+        raise InputError("the input is empty: give an envelope, or JSON Lines of them")
+    return text
+
+
+def _documents(text: str) -> Iterator[tuple[int, str]]:
+    """Each JSON value, on one line or several, with the line that it starts on."""
+    # Not splitlines(): U+2028 and its like may stand unescaped inside a JSON string.
+    lines = text.split("\n")
+    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    if sum(line[0] == "{" and line.rstrip()[-1] == "}" for _, line in filled) * 2 >= len(filled):
+        yield from filled  # JSON Lines, where a broken line must not hide the rest.
+        return
+    decoder, start, line = json.JSONDecoder(), 0, 1
+    while blank := _BLANK.match(text, start):
+        line += blank[0].count("\n")
+        if (start := blank.end()) == len(text):
+            return
+        try:
+            end = decoder.raw_decode(text, start)[1]
+        except (ValueError, RecursionError):
+            end = len(text)
+        yield line, text[start:end]
+        line += text.count("\n", start, end)
+        start = end
+
+
+def _facts(
+    diagnosis: Diagnosis, message: jsontext.Json, text: str, show_bytes: bool
+) -> Iterator[tuple[str, str]]:
+    if not diagnosis.verifies:
+        yield "why", brief(diagnosis.reason, 600)
+    for name in _SHOWN_MEMBERS:
+        if name in message:
+            yield name, brief(message[name], 100)
+    yield "age", _age(message.get("ts"))
+    try:
+        envelope.read(text)
+    except envelope.ProtocolError as error:
+        yield "shape", f"a receiver would refuse it with {error}"
+    if show_bytes and diagnosis.signed_bytes is not None:
+        yield "signed bytes", printable(redact(diagnosis.signed_bytes.decode()))
+
+
+def _age(ts: object) -> str:
+    sent, now = parse_instant(ts), time.time()
+    if sent is None:
+        return "unknown: `ts` is not a date and time with a zone, so a receiver would drop it"
+    age = f"{span(now - sent)} old" if sent <= now else f"{span(sent - now)} in the future"
+    if inbound.is_fresh(ts, now=now):
+        return f"{age}, fresh"
+    if inbound.is_fresh(ts, mailbox=True, now=now):
+        return f"{age}: stale if sent now, though still good from a mailbox"
+    return f"{age}: a receiver would drop it as stale"

@@ -1,0 +1,71 @@
+"""Why an envelope's signature does not verify, found by repeating the usual mistakes."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from meshwatch.protocol import jsontext, keys, mistakes, signing
+from meshwatch.protocol.dialect import V0_3, Dialect
+from meshwatch.protocol.jsontext import BadJson, Json
+
+# The search ends after this many bytes, so that a huge envelope cannot stall a screen.
+_SEARCH_BYTES = 4 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    verifies: bool
+    reason: str
+    """One sentence. It may quote the input, so escape it before showing it."""
+    envelope: Json | None = None
+    """None if the input cannot be read as an envelope."""
+    signed_bytes: bytes | None = None
+    """What the signature must cover, or None if the envelope has no canonical form."""
+
+
+def diagnose(data: bytes | str, dialect: Dialect = V0_3) -> Diagnosis:
+    """Judge and explain any input. Never raises."""
+    try:
+        envelope = jsontext.parse(data)
+    except BadJson as error:
+        return Diagnosis(False, f"It cannot be read: {error}.")
+    if not isinstance(envelope, dict):
+        return Diagnosis(False, "It is not an envelope: it is not a JSON object.")
+    if "from" not in envelope and "sig" not in envelope:
+        return Diagnosis(False, "It is not an envelope: it has neither `from` nor `sig`.")
+    covered = None
+    with suppress(BadJson):
+        covered = signing.signed_bytes(envelope, signing.ENVELOPE_TAG)
+    signed_with = partial(signing.document_verifies, envelope, envelope.get("from"))
+    if signed_with(signing.ENVELOPE_TAG):
+        return Diagnosis(True, "The signature is that of `from`.", envelope, covered)
+    if dialect.tolerates_untagged and signed_with(signing.NO_TAG):
+        reason = "The signature is that of `from`, with no prefix, which only wire 0.2 accepts."
+        return Diagnosis(True, reason, envelope, covered)
+    cause = _cause(envelope, data, has_canonical_form=covered is not None)
+    return Diagnosis(False, f"{cause[0].upper()}{cause[1:]}.", envelope, covered)
+
+
+def _cause(envelope: Json, data: bytes | str, *, has_canonical_form: bool) -> str:
+    sig, sender = envelope.get("sig"), envelope.get("from")
+    if sig in (None, ""):
+        return "it is unsigned: `sig` is missing or empty"
+    try:
+        keys.public_bytes(sender)
+    except keys.BadKey as error:
+        return "it has no `from` to verify against" if sender is None else f"`from` is {error}"
+    if (decoded := mistakes.read_signature(sig)) is None:
+        return f"`sig` is not the base64url of a {mistakes.SIGNATURE_BYTES}-byte signature"
+    signature, misspelling = decoded
+    allowance, cut_short = _SEARCH_BYTES, False
+    unsigned, as_written = signing.unsigned(envelope), signing.unsigned(json.loads(data))
+    for covered, made in mistakes.candidates(unsigned, as_written):
+        if keys.verify(sender, covered, signature):
+            return ", and ".join(filter(None, [misspelling, *made]))
+        if cut_short := (allowance := allowance - len(covered)) < 0:
+            break
+    if not has_canonical_form:
+        return mistakes.LONE_SURROGATE
+    tried = "it is too large to try every usual mistake" if cut_short else "no usual mistake fits"
+    return f"the signature is wrong and {tried}: it may have been altered, or signed by another key"
