@@ -1,0 +1,189 @@
+"""The agent under test: the built-in one, or the outside one that the target names."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from meshwatch.agent.builtin import Agent, NotRegistered
+from meshwatch.agent.child_driver import ChildDriver
+from meshwatch.agent.client import Answer, Conversation
+from meshwatch.agent.drivers import Driver, InProcess
+from meshwatch.checks.access import Access
+from meshwatch.checks.context import Context
+from meshwatch.checks.holdings import Holding, holding, registration
+from meshwatch.model.errors import Unusable
+from meshwatch.model.result import UnderTest
+from meshwatch.model.text import brief
+from meshwatch.protocol import subjects
+from meshwatch.protocol.jsontext import Json
+from meshwatch.protocol.keys import KeyPair
+from meshwatch.store.journal import Entry
+from meshwatch.wire.errors import BadAnswer, NoResponders
+
+OVERTAKING_SECONDS = 0.25
+
+
+@holding("guard", lapses_after=30 * 86400)
+async def guard(access: Access, key: KeyPair, facts: Json) -> None:
+    """A guard outlives its agent's registration, and a mesh has room for only so many."""
+    answer = await (await access.janitor(key)).call(subjects.UNGUARD, {})
+    if "error" in answer:
+        raise BadAnswer(f"unguarding was refused: {brief(answer['error'])}", "admission")
+
+
+class AgentUnderTest:
+    """Each offering answers `{"ok": <input>}`, and each run of one is reported."""
+
+    def __init__(self, ctx: Context, key: KeyPair, driver: Driver) -> None:
+        self.id = key.public
+        self.outside = not isinstance(driver, InProcess)
+        self.holdings: dict[str, Entry] = {}
+        """Its journal entries by kind: `registration`, `guard`."""
+        self._ctx = ctx
+        self._key = key
+        self._driver = driver
+
+    def require(self, *commands: str) -> None:
+        if lacking := [f"`{name}`" for name in commands if name not in self._driver.commands]:
+            raise Unusable(f"{self._driver.build} does not offer {', '.join(lacking)}", "agent")
+
+    async def command(self, name: str, /, **members: Any) -> Json:
+        self.require(name)
+        return await self._driver.command(name, members)
+
+    async def register(
+        self,
+        name: str,
+        offerings: Sequence[str] = ("echo",),
+        *,
+        visibility: str = "unlisted",
+        guarded: bool = False,
+    ) -> bool:
+        """Register, to be undone when the check ends. Gives whether it now listens on the guarded
+        inbox."""
+        first = not self.holdings
+        for kind in (registration, guard) if guarded else (registration,):
+            self._hold(kind)
+        skills = [{"id": it, "name": it, "description": it} for it in offerings]
+        options = {"visibility": visibility} | ({"guarded": True} if guarded else {})
+        try:
+            reply = await self.command("register", name=name, skills=skills, **options)
+        except NotRegistered as refusal:
+            self._ctx.expect_registered(name, refusal.answer)
+            raise
+        except NoResponders:
+            if first:  # Nobody heard it, so nothing is left to undo.
+                for entry in self.holdings.values():
+                    entry.settle()
+            raise
+        return reply.get("guarded") is True
+
+    async def deregister(self) -> None:
+        await self.command("deregister")
+
+    async def close(self) -> None:
+        """Go offline and stay registered. The end of the check stops the agent in any case."""
+        await self._driver.close()
+
+    async def relaunch(self) -> "AgentUnderTest":
+        """The same key after a restart, with no memory."""
+        successor = await launch_agent(self._ctx, self._key)
+        successor.holdings = self.holdings
+        return successor
+
+    def reports(self, event: str, **members: object) -> list[Json]:
+        """The reports of one kind so far that have these members."""
+        if self._driver.failure is not None:
+            raise self._driver.failure  # A dead agent's silence proves nothing.
+        return self._matching({"ev": event, **members})
+
+    async def report(self, what: str, event: str, **members: object) -> Json:
+        """The first such report, waited for."""
+        wanted = {"ev": event, **members}
+        async with self._ctx.tap.waiting(what, part="agent"):
+            await self._driver.until(lambda: self._matching(wanted))
+        return self._matching(wanted)[0]
+
+    def runs(self, request: Json) -> int:
+        """How often a handler has run for `request` so far. An outside agent may report after
+        it answers, so first call `until_handled` or `until_quiet`."""
+        return len(self.reports("handled", **_origin(request)))
+
+    async def until_handled(self, request: Json, what: str = "the agent's handler to run") -> None:
+        await self.report(what, "handled", **_origin(request))
+
+    async def until_quiet(self, marker: Json) -> None:
+        """Return once all that reached the agent before the request `marker` has had its turn."""
+        await self.until_handled(marker, "the agent to handle the marker")
+        await self.let_stragglers_in()
+
+    async def let_stragglers_in(self) -> None:
+        """An outside agent may handle a marker before the message that it follows."""
+        if self.outside:
+            await self._ctx.grace(OVERTAKING_SECONDS, "what the marker may have overtaken")
+
+    def _matching(self, wanted: dict[str, object]) -> list[Json]:
+        return [it for it in self._driver.reports if all(it.get(k) == wanted[k] for k in wanted)]
+
+    def _hold(self, kind: Holding) -> None:
+        if kind.kind not in self.holdings or self.holdings[kind.kind].lock.closed:
+            self.holdings[kind.kind] = self._ctx.hold(kind, self._key)
+
+
+def is_outside(ctx: Context) -> bool:
+    return bool(ctx.target.agent_cmd or ctx.target.sdk)
+
+
+async def launch_agent(ctx: Context, key: KeyPair) -> AgentUnderTest:
+    """Start the agent under test as `key`, on the check's broker. It is not yet registered."""
+    if is_outside(ctx):
+        return AgentUnderTest(ctx, key, await _start_outside(ctx, key))
+    driver = InProcess(Agent(await ctx.client("agent", key), ctx.node()))
+    await ctx.resources.enter_async_context(driver.resources)
+    ctx.answered_by(UnderTest.AGENT, driver.build)
+    return AgentUnderTest(ctx, key, driver)
+
+
+async def expect_echo(ctx: Context, talk: Conversation, request: Json, requirement: str) -> Answer:
+    """Send `request`, and assert that the agent itself answers with its input."""
+    await talk.send(request)
+    return await expect_echoed(ctx, talk, request, requirement)
+
+
+async def expect_echoed(
+    ctx: Context, talk: Conversation, request: Json, requirement: str
+) -> Answer:
+    answer = await talk.answer(request, f"the agent, to show that {requirement}")
+    seen = answer.envelope.get("error") or answer.output
+    if answer.envelope["from"] != request["to"]:
+        seen = f"an answer from another key, {answer.envelope['from']}"
+    ctx.expect_equal(requirement, seen, {"ok": request["payload"]["input"]}, part="agent")
+    return answer
+
+
+async def _start_outside(ctx: Context, key: KeyPair) -> Driver:
+    if not ctx.links:  # Picks the broker, and keeps a dead one from being blamed on the agent.
+        await ctx.connect("control")
+    credential, target = ctx.session.credential(), ctx.target
+    variables = {
+        "MESH_URL": ctx.url,
+        "MESH_CREDS_JWT": credential.jwt,
+        "MESH_CREDS_SEED": credential.key.reveal_seed(),
+        "MESH_AGENT_SEED": key.reveal_seed(),
+        "MESH_NODE_SEED": ctx.node().reveal_seed(),
+        "MESH_DIALECT": ctx.dialect.name,
+        "PAN_REGISTRAR": target.registrar,
+        "MESH_CA_FILE": target.ca_file,
+        "MESH_CERT_FILE": target.cert_file,
+        "MESH_KEY_FILE": target.key_file,
+    }
+    driver = ChildDriver(target.agent_cmd or (), ctx.tap)
+    await ctx.resources.enter_async_context(driver.resources)
+    try:
+        await driver.start({k: str(v) for k, v in variables.items() if v}, key.public)
+    finally:
+        ctx.answered_by(UnderTest.AGENT, driver.build)
+    return driver
+
+
+def _origin(request: Json) -> Json:
+    return {"envelope_id": request["id"], "from": request["from"]}
