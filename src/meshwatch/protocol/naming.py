@@ -21,15 +21,14 @@ CARD_LINK = "urn:pan:card"
 KEYS_PATH = "/api/registrar-key"
 RESOLVE_PATH = "/api/resolve"
 WEBFINGER_PATH = "/.well-known/webfinger"
-SIGNATURE_MEMBERS = ("registrar_key", "registrar_kid", "registrar_sig")
 MAX_NAME_LENGTH = 64
 VALID_SECONDS = 3600
 CLOCK_GRACE_SECONDS = 60
 FRESH_SECONDS = 900
-
-
-class Untrusted(ValueError):
-    """A card or referral that must be discarded. The message says why."""
+MAX_DOCUMENT_BYTES = 256 * 1024
+DELEGATE_HEADER = "x-delegate-secret"
+# Public: upstream's test rig gives it to both of its registrars.
+RIG_DELEGATE_SECRET = "testsecret"
 
 
 def is_handle(text: str) -> bool:
@@ -173,6 +172,10 @@ def sign_answer(kind: Kind, document: Json, key: KeyPair) -> Json:
     }
 
 
+def without_signature(answer: Json) -> Json:
+    return {name: value for name, value in answer.items() if not name.startswith("registrar_")}
+
+
 def is_signed(answer: Json) -> bool:
     return bool(answer.get("registrar_sig") and answer.get("registrar_key"))
 
@@ -215,13 +218,6 @@ def flaws(
         if moment is None or moment + CLOCK_GRACE_SECONDS < time.time():
             found["expiry"] = f"the {kind} has expired"
     return found
-
-
-def verified(answer: Json, kind: Kind, handle: str, issuer: str, keys: Collection[str]) -> Json:
-    """The card or referral in `answer`. Raises Untrusted if it has any flaw."""
-    if found := flaws(answer, kind, handle, issuer, keys):
-        raise Untrusted(next(iter(found.values())))
-    return dict(answer[kind])
 
 
 def _validity(at: float | None) -> Json:

@@ -1,0 +1,1 @@
+"""A naming registrar, as far as the checks exercise one."""
