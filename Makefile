@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint bench broker
+.PHONY: run test lint bench generate broker
 
 run: broker
 	$(BIN)/meshwatch --lab $(ARGS)
@@ -19,6 +19,9 @@ lint: $(VENV)/installed
 
 bench: broker
 	$(BIN)/python -m bench $(ARGS)
+
+generate: $(VENV)/installed
+	$(BIN)/python scripts/generate.py
 
 broker: $(VENV)/installed
 	@scripts/get-broker.sh $(VENV)

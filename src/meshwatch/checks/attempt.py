@@ -18,6 +18,7 @@ from meshwatch.model.result import Cause, Result, Status, UnderTest
 from meshwatch.model.text import brief
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.wire import errors
+from meshwatch.wire.waiting import end_tasks
 
 _LEASE_POLL_SECONDS = 0.02
 _LEASE_SECONDS = 180
@@ -43,6 +44,24 @@ async def attempt(check: Check, session: Session, cancel: asyncio.Event | None =
     urls = list(session.urls)
     results = await asyncio.gather(*(_attempt_at(check, session, url, cancel) for url in urls))
     return merge_nodes(dict(zip(urls, results, strict=True)), session.servers)
+
+
+def not_run(check: Check, outcome: Outcome) -> Result:
+    """The result of a check that was kept from running."""
+    return Result(
+        id=check.id,
+        suite=check.suite,
+        title=check.title,
+        status=outcome.status,
+        detail=brief(outcome.detail, 600),
+        sections=check.sections,
+        under_test=check.under_test,
+        at=time.time(),
+        duration_ms=0.0,
+        cause=outcome.cause,
+        part=(outcome.part or check.part) if outcome.status.is_red else None,
+        retry_after=outcome.retry_after,
+    )
 
 
 def obstacle(check: Check, session: Session) -> Outcome | None:
@@ -81,25 +100,15 @@ async def _attempt_at(
         context.add_step("clean-up leaves nothing", False, "all removed", "; ".join(failed))
         if outcome.status is Status.PASS:
             outcome = Outcome(Status.ERROR, f"clean-up failed: {failed[0]}", Cause.CLEANUP)
-    session.sent_messages += context.tap.sent_messages
-    session.sent_bytes += context.tap.sent_bytes
-    return Result(
-        id=check.id,
-        suite=check.suite,
-        title=check.title,
-        status=outcome.status,
-        detail=context.tap.scrub(brief(outcome.detail, 600)),
-        sections=check.sections,
-        under_test=check.under_test,
+    return replace(
+        not_run(check, replace(outcome, detail=context.tap.scrub(outcome.detail))),
         at=began,
         duration_ms=context.tap.elapsed_ms,
         steps=tuple(context.steps),
         messages=tuple(context.tap.messages),
         builds=_builds(context),
-        cause=outcome.cause,
-        part=(outcome.part or check.part) if outcome.status.is_red else None,
-        retry_after=outcome.retry_after,
         cases=context.cases,
+        sent=context.tap.sent,
     )
 
 
@@ -139,8 +148,7 @@ async def _run_body(context: Context, cancel: asyncio.Event) -> Outcome:
         finished = body.done()
     finally:
         cancelled.cancel()
-        while body.cancel():  # Again and again: nats-py can swallow a cancellation.
-            await asyncio.wait([body], timeout=1)
+        await end_tasks([body])
     error = None if body.cancelled() else body.exception()
     if not finished:
         awaited = f" while waiting for {context.tap.interrupted}" if context.tap.interrupted else ""

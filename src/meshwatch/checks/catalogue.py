@@ -4,9 +4,7 @@ import importlib
 import pkgutil
 from functools import cache
 
-from meshwatch.checks.check import Check
-
-SUITES = ("core", "peering", "fixtures")
+from meshwatch.checks.check import SUITES, Check
 
 
 @cache

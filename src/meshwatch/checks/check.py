@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Body = Callable[["Context"], Awaitable[str]]
 Profile = Literal["core", "platform", "naming"]
+SUITES = ("core", "peering", "fixtures")
 
 
 class Footprint(StrEnum):
@@ -29,29 +30,35 @@ class Quota(StrEnum):
     SERVICE = "service calls"
     HTTP = "HTTP calls"
     ADMISSION = "admission messages"
+    MESSAGES = "messages"
+    BYTES = "bytes"
 
 
 @dataclass(frozen=True)
-class Check:
+class CheckInfo:
+    """What can be known of a check without importing it."""
+
     id: str
+    suite: str
     title: str
     sections: tuple[str, ...]
     under_test: UnderTest
-    body: Body = field(repr=False)
-    needs: Sequence["Need"]
     footprint: Footprint
     every: float
-    costs: Mapping[Quota, int]
-    keys: int
     deadline: float
-    part: str
     profile: Profile
     per_node: bool
-    leaves: str
+    needs_target: bool
 
-    @property
-    def suite(self) -> str:
-        return self.body.__module__.split(".")[-2]
+
+@dataclass(frozen=True)
+class Check(CheckInfo):
+    body: Body = field(repr=False)
+    needs: Sequence["Need"]
+    costs: Mapping[Quota, int]
+    keys: int
+    part: str
+    leaves: str
 
     @property
     def notes(self) -> str:
@@ -86,19 +93,21 @@ def check(
     leaves:   what stays on the mesh after a run, and for how long
     """
     return lambda body: Check(
-        id,
-        title,
-        tuple(sections),
-        under_test,
-        body,
-        needs,
-        footprint,
-        every,
-        costs or {},
-        keys,
-        deadline,
-        part or under_test.value,
-        profile,
-        per_node,
-        leaves,
+        id=id,
+        suite=body.__module__.split(".")[-2],
+        title=title,
+        sections=tuple(sections),
+        under_test=under_test,
+        footprint=footprint,
+        every=every,
+        deadline=deadline,
+        profile=profile,
+        per_node=per_node,
+        needs_target=bool(needs),
+        body=body,
+        needs=needs,
+        costs=costs or {},
+        keys=keys,
+        part=part or under_test.value,
+        leaves=leaves,
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from urllib.parse import urlsplit
 
 from meshwatch.model.mesh import Server
-from meshwatch.model.result import Cause, Message, NodeResult, Result, Status, Step
+from meshwatch.model.result import Cause, Message, NodeResult, Result, Status, Step, Traffic
 
 
 def merge_nodes(results: Mapping[str, Result], servers: Mapping[str, Server]) -> Result:
@@ -46,4 +46,5 @@ def merge_nodes(results: Mapping[str, Result], servers: Mapping[str, Server]) ->
         messages=tuple(messages),
         builds=builds,
         nodes=tuple(nodes),
+        sent=Traffic(*map(sum, zip(*(result.sent for result in results.values()), strict=True))),
     )

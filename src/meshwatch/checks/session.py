@@ -26,8 +26,6 @@ class Session:
         """The broker last seen at each address."""
         self.down: set[str] = set()
         """Addresses whose last connection failed; they are tried last."""
-        self.sent_messages = 0
-        self.sent_bytes = 0
 
     @cached_property
     def keyring(self) -> Keyring:

@@ -16,7 +16,7 @@ from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.wire.errors import WireError
 
-COSTS = {Quota.HTTP: 2, Quota.SERVICE: 2}
+COSTS = {Quota.HTTP: 2, Quota.SERVICE: 2, Quota.MESSAGES: 4, Quota.BYTES: 1024}
 _UNANSWERED = (WireError, Missing, Unusable)
 
 
@@ -27,8 +27,6 @@ async def survey(session: Session) -> MeshFacts:
         capabilities, sandbox, (version, task_frames) = await asyncio.gather(
             _capabilities(access), _has_sandbox(access), _ask_services(access)
         )
-    session.sent_messages += access.tap.sent_messages
-    session.sent_bytes += access.tap.sent_bytes
     dialect, source = session.facts.dialect, "assumed"
     if session.target.dialect:
         dialect, source = session.target.dialect, "setting"

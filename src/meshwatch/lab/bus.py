@@ -8,6 +8,7 @@ from meshwatch.protocol.credentials import Credential
 from meshwatch.wire.errors import WireError
 from meshwatch.wire.link import Delivery, Link, Subscription
 from meshwatch.wire.tap import NoTap
+from meshwatch.wire.waiting import first_of
 
 Listener = Callable[[Delivery], None]
 
@@ -61,7 +62,7 @@ class Bus:
             try:
                 with suppress(WireError):
                     await self._attach(await link.open(self._urls[0], self._credential))
-                    await self._until_broker_goes(link)
+                    await first_of(link.closed, link.lame_duck)
             finally:
                 self.ready.clear()
                 await link.close()
@@ -75,11 +76,3 @@ class Bus:
         for attach in self._on_connect:
             await attach(link)
         self.ready.set()
-
-    async def _until_broker_goes(self, link: Link) -> None:
-        signs = [asyncio.ensure_future(sign.wait()) for sign in (link.closed, link.lame_duck)]
-        try:
-            await asyncio.wait(signs, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for sign in signs:
-                sign.cancel()

@@ -47,6 +47,7 @@ class Node:
             "server_name": self.name,
             "listen": f"{LOOPBACK}:{self.ports['client']}",
             "websocket": {"listen": f"{LOOPBACK}:{self.ports['websocket']}", "no_tls": True},
+            "max_control_line": 262144,  # As the real server's: a JWT for a pool of keys is long.
             "ports_file_dir": str(self.folder),
             "logfile": str(self.folder / "broker.log"),
             "logfile_size_limit": 8 * 1024 * 1024,

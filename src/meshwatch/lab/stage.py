@@ -28,6 +28,7 @@ from meshwatch.store.files import write_atomically
 from meshwatch.wire.errors import WireError
 from meshwatch.wire.link import Delivery
 from meshwatch.wire.serving import serve
+from meshwatch.wire.waiting import end_tasks
 
 P = TypeVar("P", bound=Part)
 
@@ -66,10 +67,7 @@ class Lab:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        while self._tasks:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.wait(self._tasks, timeout=0.2)
+        await end_tasks(self._tasks)
         await self.resources.aclose()
 
     def part(self, kind: type[P]) -> P:
@@ -113,6 +111,7 @@ class Lab:
     def variables(self) -> dict[str, str]:
         """All that another meshwatch needs to watch this lab."""
         settings: dict[str, object] = {"api": self.api, "lab_url": self._controls}
+        settings["lab_state"] = self.folder / "monitor"
         if not self.rate_limited:
             settings["lab_unpaced"] = 1
         for part in self.parts:

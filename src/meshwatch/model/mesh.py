@@ -16,6 +16,7 @@ class Server:
     version: str
     max_payload: int
     advertised: tuple[str, ...] = ()
+    cluster: str | None = None
 
 
 @dataclass(frozen=True)

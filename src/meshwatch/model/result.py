@@ -1,9 +1,10 @@
 """What one run of one check found, and its JSON form."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from meshwatch.model.records import dump, load
 from meshwatch.protocol.instants import instant, parse_instant
 from meshwatch.protocol.jsontext import Json
 
@@ -73,6 +74,14 @@ class Cause(StrEnum):
     CANCELLED = "cancelled"
     CLEANUP = "cleanup"
     BUG = "bug"
+
+
+class Traffic(NamedTuple):
+    messages: int = 0
+    bytes: int = 0
+
+
+_NO_TRAFFIC = Traffic()
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,6 +158,7 @@ class Result:
     nodes: tuple[NodeResult, ...] = ()
     expected: Status | None = None
     drift: Drift | None = None
+    sent: Traffic = _NO_TRAFFIC
 
     @property
     def change(self) -> Change:
@@ -190,44 +200,17 @@ class Result:
             "part": self.part,
             "at": instant(self.at),
             "duration_ms": self.duration_ms,
-            "steps": [asdict(step) for step in self.steps],
-            "nodes": [asdict(node) for node in self.nodes],
-            "drift": self.drift and asdict(self.drift),
+            "steps": [dump(step) for step in self.steps],
+            "nodes": [dump(node) for node in self.nodes],
+            "drift": self.drift and dump(self.drift),
         }
         if self.cases is not None:
             document["cases"] = self.cases
         if evidence:
-            document["messages"] = [asdict(message) for message in self.messages]
+            document["messages"] = [dump(message) for message in self.messages]
         return document
 
     @classmethod
     def from_json(cls, document: Json) -> "Result":
-        """The reverse of `to_json`. Raises KeyError, TypeError or ValueError on another shape."""
-        at = parse_instant(document["at"])
-        if at is None:
-            raise ValueError("`at` is not a timestamp")
-        return cls(
-            id=document["id"],
-            suite=document["suite"],
-            title=document["title"],
-            status=Status(document["status"]),
-            detail=document["detail"],
-            sections=tuple(document["sections"]),
-            under_test=UnderTest(document["under_test"]),
-            at=at,
-            duration_ms=float(document["duration_ms"]),
-            steps=tuple(
-                Step(**step | {"messages": tuple(step["messages"])}) for step in document["steps"]
-            ),
-            messages=tuple(Message(**message) for message in document.get("messages", ())),
-            builds=dict(document["builds"]),
-            cause=document["cause"] and Cause(document["cause"]),
-            part=document["part"],
-            cases=document.get("cases"),
-            nodes=tuple(
-                NodeResult(**node | {"status": Status(node["status"])})
-                for node in document["nodes"]
-            ),
-            expected=document["expected"] and Status(document["expected"]),
-            drift=document["drift"] and Drift(**document["drift"]),
-        )
+        """The reverse of `to_json`. Raises BadRecord on any other shape."""
+        return load(cls, document | {"at": parse_instant(document.get("at"))})

@@ -80,6 +80,11 @@ class Setting:
     """It names no address or credential, so its variable applies to any target."""
     lab_only: bool = False
 
+    @property
+    def metavar(self) -> str:
+        kinds = {_path: "PATH", _web: "URL", _broker: "URL", _command: "CMD", _positive: "N"}
+        return kinds.get(self.read, "TEXT")
+
 
 def _setting(variable: str, read: Callable[[str], Any], help: str, **kind: bool) -> Any:
     return {"setting": Setting(variable, read, help, **kind)}
@@ -176,6 +181,12 @@ class Target:
     snapshots: Path | None = _optional("MESHWATCH_SNAPSHOTS", _path, "a folder of wire snapshots")
 
     lab_url: str | None = _optional("MESHWATCH_LAB_URL", _web, "the lab's controls", lab_only=True)
+    lab_state: Path | None = _optional(
+        "MESHWATCH_LAB_STATE",
+        _path,
+        "a folder for leases and the journal that goes with the lab",
+        lab_only=True,
+    )
     lab_unpaced: bool | None = _optional(
         "MESHWATCH_LAB_UNPACED", _switch, "lifts the paces", lab_only=True
     )
@@ -229,6 +240,8 @@ SETTINGS: dict[str, Setting] = {f.name: f.metadata["setting"] for f in fields(Ta
 def read_setting(name: str, text: str, origin: str) -> Any:
     """Parse one setting. `origin` is how the user spelled its name."""
     try:
+        if not text.strip() and name != "lacks":
+            raise ValueError("it is empty")
         return SETTINGS[name].read(text.strip())
     except (ValueError, RuntimeError) as error:
         raise InputError(f"{origin} is '{brief(text, 80)}': {redact(str(error))}") from None

@@ -3,6 +3,7 @@
 import difflib
 import json
 import re
+import time
 from collections.abc import Iterable
 
 from meshwatch.protocol.credentials import JWT_PATTERN
@@ -63,6 +64,13 @@ def span(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
     return f"{seconds:.0f} s" if seconds >= 1 else f"{max(seconds, 0) * 1000:.0f} ms"
+
+
+def clock_time(epoch: float) -> str:
+    """Local time, with the date unless it is today's."""
+    moment = time.localtime(epoch)
+    today = moment[:3] == time.localtime()[:3]
+    return time.strftime("%H:%M:%S" if today else "%Y-%m-%d %H:%M:%S", moment)
 
 
 def counted(number: int, noun: str) -> str:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
 from meshwatch.protocol import subjects
 from meshwatch.protocol.jsontext import Json, dig, encode, parse_object
@@ -75,19 +75,34 @@ class Credential:
 
     def permits(self, operation: Operation, subject: str) -> bool:
         """What the JWT says. An allow list is exhaustive, and deny wins."""
-        allowed, denied = self.rules(operation, "allow"), self.rules(operation, "deny")
-        if any(subjects.covers(rule, subject) for rule in denied):
-            return False
-        return not allowed or any(subjects.covers(rule, subject) for rule in allowed)
+        allowed, denied = self._rules[operation, "allow"], self._rules[operation, "deny"]
+        return not _any_covers(denied, subject) and (not allowed or _any_covers(allowed, subject))
 
     def rules(self, operation: Operation, effect: Literal["allow", "deny"]) -> list[str]:
         listed = dig(self.claims, "nats", _CLAIM_NAMES[operation], effect)
         # A subscribe rule may name a queue group after a space.
         return [str(rule).split(" ")[0] for rule in listed] if isinstance(listed, list) else []
 
+    @cached_property
+    def _rules(self) -> dict[tuple[Operation, str], dict[str, str]]:
+        """Each rule with its text up to the first wildcard: a pool's JWT has hundreds."""
+        return {
+            (operation, effect): {
+                rule: re.split(r"[*>]", rule)[0] for rule in self.rules(operation, effect)
+            }
+            for operation in get_args(Operation)
+            for effect in ("allow", "deny")
+        }
+
     def _moment(self, claim: str) -> float | None:
         value = self.claims.get(claim)
         return value if isinstance(value, int | float) and 0 < value < _LATEST_EXPIRY else None
+
+
+def _any_covers(rules: dict[str, str], subject: str) -> bool:
+    return any(
+        subject.startswith(stem) and subjects.covers(rule, subject) for rule, stem in rules.items()
+    )
 
 
 def mint_jwt(issuer: KeyPair, subject: str, nats: Json, **claims: object) -> str:

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import tempfile
 import tomllib
 from collections.abc import Iterator
@@ -36,7 +37,22 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: not TOML: {error}") from None
 
 
-def write_atomically(path: Path, content: str | bytes, *, private: bool = False) -> None:
+def locate(path: Path, text: str, *words: str) -> str:
+    """`path` and the line of the last of `words`, each sought after the one before."""
+    position = 0
+    for word in words:
+        found = re.compile(rf"^[^#\n]*?(?<![\w-]){re.escape(word)}(?![\w-])", re.M).search(
+            text, position
+        )
+        if found is None:
+            return str(path)
+        position = found.start()
+    return f"{path}, line {text.count(chr(10), 0, position) + 1}"
+
+
+def write_atomically(
+    path: Path, content: str | bytes, *, private: bool = False, durable: bool = True
+) -> None:
     """Replace the file, or leave it as it was and raise InputError."""
     path = path.resolve()  # Write through a symlink, not over it.
     try:
@@ -46,7 +62,8 @@ def write_atomically(path: Path, content: str | bytes, *, private: bool = False)
             with os.fdopen(descriptor, "wb") as file:
                 file.write(content.encode() if isinstance(content, str) else content)
                 file.flush()
-                os.fsync(descriptor)
+                if durable:
+                    os.fsync(descriptor)
                 if not private:
                     os.fchmod(descriptor, path.stat().st_mode if path.exists() else 0o644)
             Path(scratch).replace(path)

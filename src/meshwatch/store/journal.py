@@ -82,6 +82,13 @@ class Journal:
                         path.unlink(missing_ok=True)
                     lock.close()
 
+    def count_leftovers(self) -> int:
+        count = 0
+        for entry in self.leftovers():
+            entry.abandon()
+            count += 1
+        return count
+
     def held(self) -> dict[str, int]:
         """How many of each kind are on the mesh now, whoever owns them."""
         return dict(Counter(path.name.split(".")[-2] for path in self._folder.glob("*.*.json")))

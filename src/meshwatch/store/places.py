@@ -25,7 +25,7 @@ def target_dir(target: Target) -> Path:
 
 def mesh_dir(target: Target) -> Path:
     """Leases, spending and the journal, shared by all who watch the same brokers."""
-    return data_dir() / "meshes" / target.mesh_key
+    return target.lab_state or data_dir() / "meshes" / target.mesh_key
 
 
 def shipped(name: str) -> Path:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 from meshwatch.model.errors import InputError, Unusable
@@ -13,10 +14,14 @@ from meshwatch.protocol.jsontext import dig
 from meshwatch.protocol.keys import BadKey, KeyPair
 from meshwatch.store.files import read_json, read_text
 
+# The files are read at each use, so that a rotated one is picked up, but parsed only once.
+_parse_credential = lru_cache(8)(Credential.parse)
+_parse_seed = lru_cache(1024)(KeyPair.from_seed)
+
 
 def read_credential(path: Path, *, allow_expired: bool = False) -> Credential:
     with _reading("credentials", path):
-        credential = Credential.parse(read_text(path))
+        credential = _parse_credential(read_text(path))
         expiry = credential.expires_at
         if expiry is not None and expiry <= time.time() and not allow_expired:
             raise BadCredential(f"it expired at {instant(expiry)}")
@@ -54,7 +59,7 @@ def _key_of(entry: object) -> KeyPair:
     seed, public = dig(entry, "seed"), dig(entry, "public_key")
     if not isinstance(seed, str):
         raise BadKey("a `seed` is missing")
-    key = KeyPair.from_seed(seed)
+    key = _parse_seed(seed)
     if public is not None and str(public).strip() != key.public:
         raise BadKey("a `public_key` does not belong to its `seed`")
     return key

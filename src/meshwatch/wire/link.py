@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from nats.aio.subscription import Subscription as NatsSubscription
 from nats.errors import Error as NatsError
@@ -280,11 +281,14 @@ def _denial(text: str) -> tuple[Operation, str] | None:
 
 def _introduce(url: str, info: dict[str, object]) -> Server:
     limit, others = info.get("max_payload"), info.get("connect_urls")
+    # A broker with no name of its own reports its id, which changes at every start.
+    named = info.get("server_name") not in (None, info.get("server_id"))
     return Server(
         url=url,
         id=brief(info.get("server_id"), 80),
-        name=brief(info.get("server_name", url), 80),
+        name=brief(info["server_name"] if named else urlsplit(url).netloc, 80),
         version=brief(info.get("version", "unknown"), 40),
         max_payload=limit if isinstance(limit, int) else 0,
         advertised=tuple(brief(it, 200) for it in others) if isinstance(others, list) else (),
+        cluster=brief(info["cluster"], 80) if info.get("cluster") else None,
     )

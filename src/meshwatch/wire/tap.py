@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Literal
 
-from meshwatch.model.result import Message
+from meshwatch.model.result import Message, Traffic
 from meshwatch.model.text import REDACTED, Secret, printable, redact
 from meshwatch.protocol import envelope
 from meshwatch.protocol.jsontext import parse_object
@@ -37,6 +37,10 @@ class Tap:
     @property
     def elapsed_ms(self) -> float:
         return round((time.monotonic() - self._began) * 1000, 1)
+
+    @property
+    def sent(self) -> Traffic:
+        return Traffic(self.sent_messages, self.sent_bytes)
 
     def hide(self, secret: Secret) -> None:
         """Also blank a token that has no telltale shape."""

@@ -1,0 +1,110 @@
+"""`meshwatch lab`."""
+
+import asyncio
+import json
+from pathlib import Path
+
+import click
+
+from meshwatch.cli.options import choice, lab_options, stacked
+from meshwatch.cli.terminal import on_interrupt, say, warn
+from meshwatch.lab.faults import all_faults, find_fault
+from meshwatch.lab.remote import RemoteLab
+from meshwatch.lab.stage import Lab
+from meshwatch.store.files import write_atomically
+from meshwatch.store.targets import environment_target
+
+EXAMPLES = """\b
+Example:
+  meshwatch lab up --env-file lab.env &
+  set -a; . ./lab.env; set +a
+  meshwatch lab break broker-admits-anonymous
+  meshwatch run --only c16
+  meshwatch lab mend broker-admits-anonymous
+"""
+node_option = click.option(
+    "--node", type=click.IntRange(1), metavar="N", help="Only this broker, counted from 1."
+)
+
+
+@click.group("lab", epilog=EXAMPLES)
+def command() -> None:
+    """Run a real mesh on loopback, and break it on purpose."""
+
+
+@command.command("up", epilog="\b\nExample:\n  meshwatch lab up --nodes 3 --env-file lab.env")
+@click.option(
+    "--env-file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Write the lab's settings here once it is ready, instead of printing them.",
+)
+@stacked(lab_options())
+def up(
+    env_file: Path | None, faults: tuple[str, ...], shape: str | None, nodes: int | None
+) -> None:
+    """Run a lab in the foreground until interrupted."""
+
+    async def serve() -> None:
+        stop = asyncio.Event()
+        on_interrupt(stop.set)
+        async with Lab(shape or "full", nodes or 1, faults) as lab:
+            lines = "\n".join(f"{name}={value}" for name, value in lab.variables().items())
+            if env_file is None:
+                say(lines)
+            else:
+                write_atomically(env_file, f"{lines}\n", private=True)
+            warn(f"the lab is ready at {lab.variables()['MESH_WS_URL']}; Ctrl+C ends it")
+            await stop.wait()
+
+    asyncio.run(serve())
+
+
+@command.command("faults", epilog="\b\nExample:\n  meshwatch lab faults --format json")
+@click.option("--format", "form", type=choice("text", "json"), default="text")
+def list_faults(form: str) -> None:
+    """List the faults, and the checks that each turns red."""
+    faults = all_faults().values()
+    if form == "json":
+        say(json.dumps([fault.to_json() for fault in faults], indent=2))
+        return
+    for fault in faults:
+        notes = [
+            *([f"breaks {' '.join(fault.breaks)}"] if fault.breaks else []),
+            *([f"drifts {' '.join(fault.drifts)}"] if fault.drifts else []),
+            "live" if fault.live else "at start only",
+            *([f"--shape {fault.shape}"] if fault.shape != "full" else []),
+            *([f"--nodes {fault.nodes}"] if fault.nodes > 1 else []),
+        ]
+        say(f"{fault.name}  ({'; '.join(notes)})\n    {fault.description}")
+
+
+@command.command(
+    "break", epilog="\b\nExample:\n  meshwatch lab break broker-admits-anonymous --node 2"
+)
+@click.argument("name")
+@node_option
+def break_fault(name: str, node: int | None) -> None:
+    """Switch a live fault on, in the lab that the environment names."""
+    _switch(name, node, broken=True)
+
+
+@command.command("mend", epilog="\b\nExample:\n  meshwatch lab mend broker-admits-anonymous")
+@click.argument("name")
+@node_option
+def mend_fault(name: str, node: int | None) -> None:
+    """Switch a live fault off."""
+    _switch(name, node, broken=False)
+
+
+@command.command("roll", epilog='\b\nExample:\n  meshwatch mark "rehearsal" && meshwatch lab roll')
+def roll() -> None:
+    """Restart the brokers in turn, through lame-duck mode."""
+    asyncio.run(RemoteLab(environment_target({})).roll())
+    warn("rolled")
+
+
+def _switch(name: str, node: int | None, *, broken: bool) -> None:
+    fault = find_fault(name)
+    asyncio.run(RemoteLab(environment_target({})).switch(fault.name, broken=broken, node=node))
+    warn(f"{'broke' if broken else 'mended'} {fault.name}" + (f" on node {node}" if node else ""))

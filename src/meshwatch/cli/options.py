@@ -1,0 +1,285 @@
+"""The options that several commands share, each group handed over as one argument."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import click
+
+from meshwatch.checks.check import SUITES, CheckInfo
+from meshwatch.checks.index import check_index
+from meshwatch.engine.options import LoopOptions
+from meshwatch.engine.selection import Selection
+from meshwatch.lab.faults import SHAPES
+from meshwatch.lab.launch import LabProcess
+from meshwatch.model.errors import InputError
+from meshwatch.model.target import SETTINGS, Target, read_setting
+from meshwatch.store import targets
+from meshwatch.store.config import load_config
+
+Command = Callable[..., Any]
+NO_TARGET = "no target: name one with --target, --url, --lab or --reference, or set MESH_WS_URL"
+
+_CONNECTION_FLAGS = ("creds", "api", "ca_file", "cert_file", "key_file", "dialect")
+_CHECK_FLAGS = (
+    "baseline",
+    "fixtures",
+    "snapshots",
+    "agent_cmd",
+    "adapter_cmd",
+    "resolver_cmd",
+    "daily_messages",
+    "daily_bytes",
+)
+
+
+class Seconds(click.FloatRange):
+    name = "seconds"
+
+    def __init__(self, *, zero: bool = False) -> None:
+        super().__init__(min=0, min_open=not zero)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not math.isfinite(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a number of seconds.", param, ctx)
+        return number
+
+
+def choice(*words: str) -> "click.Choice[str]":
+    return click.Choice(words, case_sensitive=False)
+
+
+@dataclass(frozen=True)
+class TargetChoice:
+    name: str | None = None
+    lab: bool = False
+    reference: bool = False
+    faults: tuple[str, ...] = ()
+    shape: str = "full"
+    nodes: int = 1
+    flags: Mapping[str, Any] = field(default_factory=dict)
+    """Parsed settings from the command line, which override the source's."""
+
+    def start_lab(self) -> LabProcess:
+        return LabProcess(self.shape, self.nodes, self.faults)
+
+    def resolve(self, lab_variables: Mapping[str, str] | None = None) -> Target:
+        """Starts nothing. Without its variables, the lab's target only locates what is stored."""
+        if self.lab:
+            return targets.lab_target(lab_variables or {}, self.flags)
+        if self.name is not None:
+            return targets.named_target(self.name, self.flags)
+        if self.reference:
+            return targets.reference_target(self.flags)
+        return targets.environment_target(self.flags)
+
+    def named(self) -> Target:
+        """`resolve`, for a command that makes no sense without a target."""
+        if (target := self.resolve()).source == "none":
+            raise InputError(NO_TARGET)
+        return target
+
+    @contextmanager
+    def opened(self, checks: Sequence[CheckInfo] | None = None) -> Iterator[Target]:
+        """The target, with its lab running. There may be none only if `checks` need none."""
+        if self.lab:
+            with self.start_lab() as lab:
+                yield self.resolve(lab.variables())
+        elif checks is None or any(check.needs_target for check in checks):
+            yield self.named()
+        else:
+            yield self.resolve()
+
+
+def setting_option(name: str) -> Callable[[Command], Command]:
+    setting = SETTINGS[name]
+    return click.option(
+        f"--{name.replace('_', '-')}",
+        name,
+        metavar=setting.metavar,
+        help=f"{setting.help[0].upper()}{setting.help[1:]}.",
+    )
+
+
+def target_options(*, checks: bool = False, connects: bool = True) -> Callable[[Command], Command]:
+    """Gives the command `where: TargetChoice`.
+
+    checks:   it runs checks, so it takes their settings too
+    connects: False for a command that only reads or writes what is stored about a target
+    """
+    settings = (*(_CONNECTION_FLAGS if connects else ()), *(_CHECK_FLAGS if checks else ()))
+    options = [
+        click.option(
+            "--target",
+            "name",
+            metavar="NAME",
+            shell_complete=_complete_targets,
+            help="A target in config.toml.",
+        ),
+        click.option(
+            "--url",
+            "urls",
+            metavar="URL",
+            multiple=True,
+            help="A broker's address, instead of MESH_WS_URL. Repeat it for each broker.",
+        ),
+        click.option("--lab", is_flag=True, help="A mesh of our own, on loopback."),
+        click.option("--reference", is_flag=True, help="The protocol's public deployment."),
+        *(lab_options() if connects else ()),
+        *map(setting_option, settings),
+    ]
+
+    def gather(given: dict[str, Any]) -> TargetChoice:
+        name, urls, lab, reference = map(given.pop, ("name", "urls", "lab", "reference"))
+        if sum(map(bool, (name is not None, urls, lab, reference))) > 1:
+            raise click.UsageError("--target, --url, --lab and --reference exclude one another")
+        shaping = {
+            key: value for key in ("faults", "shape", "nodes") if (value := given.pop(key, None))
+        }
+        if shaping and not lab:
+            raise click.UsageError("--fault, --shape and --nodes go with --lab")
+        texts = {key: given.pop(key) for key in settings} | {
+            "urls": ",".join(urls) if urls else None
+        }
+        return TargetChoice(name, lab, reference, **shaping, flags=read_flags(texts))
+
+    return _grouped("where", options, gather)
+
+
+def read_flags(texts: Mapping[str, str | None]) -> dict[str, Any]:
+    return {
+        key: read_setting(key, text, "--url" if key == "urls" else f"--{key.replace('_', '-')}")
+        for key, text in texts.items()
+        if text is not None
+    }
+
+
+def lab_options() -> list[Callable[[Command], Command]]:
+    return [
+        click.option(
+            "--fault",
+            "faults",
+            metavar="NAME",
+            multiple=True,
+            help="Start the lab with this fault. Repeatable.",
+        ),
+        click.option(
+            "--shape", type=choice(*SHAPES), help="Which kind of mesh the lab is.  [default: full]"
+        ),
+        click.option(
+            "--nodes",
+            type=click.IntRange(1, 9),
+            metavar="N",
+            help="How many brokers the lab has.  [default: 1]",
+        ),
+    ]
+
+
+def selection_options(command: Command) -> Command:
+    """Gives the command `selection: Selection`."""
+    ids: dict[str, Any] = {"metavar": "ID", "multiple": True, "shell_complete": _complete_checks}
+    options = [
+        click.option(
+            "--suite",
+            "suites",
+            type=choice(*SUITES),
+            multiple=True,
+            help="Only this suite. Repeatable.",
+        ),
+        click.option("--only", **ids, help="Only these checks, such as c01,c02. Repeatable."),
+        click.option("--exclude", **ids, help="Not these checks. Repeatable."),
+        click.option(
+            "--section",
+            "sections",
+            metavar="N",
+            multiple=True,
+            help="Only checks that cite this section. Repeatable.",
+        ),
+        click.option(
+            "--profile",
+            type=choice("core", "platform", "naming", "all"),
+            default="all",
+            help="Upstream's profile; --only overrides it.",
+        ),
+    ]
+    names = ("suites", "only", "exclude", "sections", "profile")
+    return _grouped("selection", options, lambda given: Selection(*map(given.pop, names)))(command)
+
+
+discover_option = click.option(
+    "--discover-nodes", is_flag=True, help="Also check the brokers that the named ones advertise."
+)
+
+
+def loop_options(*, gate: bool = False) -> Callable[[Command], Command]:
+    """Gives the command `loop: LoopOptions`."""
+    usual = LoopOptions()
+    between = "Seconds between sweeps" + (
+        " once the first few have run back to back." if gate else "."
+    )
+    options = [
+        click.option(
+            "--interval",
+            type=Seconds(),
+            metavar="S",
+            default=1.0 if gate else usual.interval,
+            show_default=True,
+            help=between,
+        ),
+        click.option(
+            "--sweeps",
+            type=click.IntRange(1),
+            metavar="N",
+            default=usual.sweeps,
+            show_default=True,
+            help="Clean sweeps needed to proceed.",
+        ),
+        click.option(
+            "--settle",
+            type=Seconds(zero=True),
+            metavar="S",
+            default=usual.settle,
+            show_default=True,
+            help="Seconds of silence before rolling back.",
+        ),
+        discover_option,
+    ]
+    names = ("interval", "sweeps", "settle", "discover_nodes")
+    return _grouped(
+        "loop", options, lambda given: LoopOptions(**{it: given.pop(it) for it in names}, gate=gate)
+    )
+
+
+def stacked(options: Sequence[Callable[[Command], Command]]) -> Callable[[Command], Command]:
+    """Several options as one decorator."""
+    return lambda command: functools.reduce(lambda it, add: add(it), reversed(options), command)
+
+
+def _grouped(
+    name: str,
+    options: Sequence[Callable[[Command], Command]],
+    gather: Callable[[dict[str, Any]], object],
+) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def call(**given: Any) -> Any:
+            group = gather(given)
+            return command(**given, **{name: group})
+
+        return stacked(options)(call)
+
+    return decorate
+
+
+def _complete_checks(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    return [id for id in check_index() if id.startswith(typed.lower())]
+
+
+def _complete_targets(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    try:
+        return [name for name in load_config().targets if name.startswith(typed)]
+    except InputError:
+        return []

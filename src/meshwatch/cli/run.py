@@ -1,0 +1,172 @@
+"""`meshwatch run`."""
+
+import asyncio
+import sys
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+import click
+
+from meshwatch.checks.catalogue import all_checks
+from meshwatch.checks.check import CheckInfo
+from meshwatch.checks.session import Session
+from meshwatch.cli.exits import Exit, exit_of_run
+from meshwatch.cli.options import (
+    TargetChoice,
+    choice,
+    discover_option,
+    selection_options,
+    target_options,
+)
+from meshwatch.cli.terminal import on_interrupt, say, warn
+from meshwatch.engine.events import Event, Notice
+from meshwatch.engine.selection import Selection
+from meshwatch.engine.standards import Standards
+from meshwatch.engine.sweep import Sweep, sweep_once
+from meshwatch.model.errors import InputError
+from meshwatch.model.result import Result
+from meshwatch.model.target import Target
+from meshwatch.model.text import printable
+from meshwatch.model.timeline import Run
+from meshwatch.reports.structured import json_report, junit_report
+from meshwatch.reports.text import summary, text_report
+from meshwatch.store.baseline import RULINGS, Baseline, record_results
+from meshwatch.store.bundle import default_name, write_bundle
+from meshwatch.store.history import History, history_path
+
+REPORTS = {"text": text_report, "json": json_report, "junit": junit_report}
+EXAMPLES = """\b
+Examples:
+  meshwatch run --lab
+  meshwatch run --target prod --ci --strict --format junit > report.xml
+  meshwatch run --target prod --only c09 --update --ruling spec --reason "cap is 2 MB here"
+
+\b
+Exit: 0 nothing red, 1 red, 2 bad usage or input, 3 inconclusive (--strict).
+"""
+
+
+@click.command("run", epilog=EXAMPLES)
+@target_options(checks=True)
+@selection_options
+@discover_option
+@click.option("--ci", is_flag=True, help="Exit 1 only on a regression or a not-validated.")
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Exit 3 on lost coverage, drift or a red that the baseline does not record.",
+)
+@click.option("--update", is_flag=True, help="Record these results in the baseline.")
+@click.option("--ruling", type=choice(*RULINGS), help="Where the defect lies, to lower a pass.")
+@click.option("--reason", default="", metavar="TEXT", help="Why, to lower a pass.")
+@click.option(
+    "--allow-lasting", is_flag=True, help="Also run checks that change the mesh for good."
+)
+@click.option("--format", "form", type=choice(*REPORTS), default="text")
+@click.option(
+    "--evidence",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="On a failure, write a bundle here.",
+)
+def command(
+    where: TargetChoice,
+    selection: Selection,
+    discover_nodes: bool,
+    ci: bool,
+    strict: bool,
+    update: bool,
+    ruling: str | None,
+    reason: str,
+    allow_lasting: bool,
+    form: str,
+    evidence: Path | None,
+) -> None:
+    """Run the checks once and report."""
+    if (ruling or reason) and not update:
+        raise click.UsageError("--ruling and --reason go with --update")
+    checks = selection.checks()
+    with where.opened(checks) as target:
+        standards = Standards(target)
+        if ci and not update and not standards.baseline.entries:
+            raise InputError(
+                f"--ci needs a baseline, and {standards.baseline.path} has none; "
+                "record one with --update"
+            )
+        session = Session(target)
+        sweep = asyncio.run(run_sweep(session, checks, standards, allow_lasting, discover_nodes))
+    say(REPORTS[form](target, sweep.facts, sweep.results, sweep.duration_ms))
+    _remember(target, sweep.results)
+    if sweep.interrupted:
+        sys.exit(Exit.INTERRUPTED)
+    code = exit_of_run(sweep.results, ci=ci, strict=strict, updated=update)
+    if evidence is not None and code is not Exit.OK:
+        _write_evidence(evidence, target, sweep.results, standards.baseline)
+    if update:
+        changes = record_results(target, sweep.results, ruling, reason)
+        said = ", ".join(f"{it.id} {it.after}" for it in changes) or "no change"
+        warn(printable(f"{standards.baseline.path}: {said}"))
+    sys.exit(code)
+
+
+async def run_sweep(
+    session: Session,
+    checks: Sequence[CheckInfo],
+    standards: Standards,
+    allow_lasting: bool = False,
+    discover_nodes: bool = False,
+) -> Sweep:
+    """One sweep, with progress on a terminal and an orderly end on a signal."""
+    cancel, waiting = asyncio.Event(), [check.id for check in checks]
+    on_interrupt(cancel.set)
+
+    def progress(result: Result) -> None:
+        waiting.remove(result.id)
+        if sys.stderr.isatty():
+            line = (
+                f"{len(checks) - len(waiting)}/{len(checks)} done; running {' '.join(waiting[:8])}"
+            )
+            click.echo(f"\r\x1b[K{line if waiting else ''}", nl=False, err=True)
+
+    def notice(event: Event) -> None:
+        if isinstance(event, Notice) and event.text:
+            warn(printable(event.text))
+
+    return await sweep_once(
+        session,
+        [all_checks()[check.id] for check in checks],
+        standards,
+        allow_lasting=allow_lasting,
+        discover_nodes=discover_nodes,
+        cancel=cancel,
+        on_event=notice,
+        on_result=progress,
+    )
+
+
+def _remember(target: Target, results: Sequence[Result]) -> None:
+    try:
+        with closing(History(history_path(target))) as history:
+            history.add((Run.of(result), result) for result in results if result.counts)
+    except InputError as error:
+        warn(printable(f"{error}; these results are not recorded"))
+
+
+def _write_evidence(
+    folder: Path, target: Target, results: Sequence[Result], baseline: Baseline
+) -> None:
+    """This run, after each red check's last good one where the history has it."""
+    entries = list(results)
+    with suppress(InputError), closing(History(history_path(target))) as history:
+        earlier = (history.last_good(result.id) for result in results if result.status.is_red)
+        entries = [*filter(None, earlier), *results]
+    path = folder / default_name(target)
+    try:
+        with closing(History(None)) as bundled:
+            bundled.add((Run.of(result), result) for result in entries)
+            write_bundle(path, target, bundled, baseline, summary(results))
+    except InputError as error:
+        warn(printable(f"no evidence was written: {error}"))  # The exit code is the run's.
+    else:
+        warn(printable(f"evidence: {path}"))

@@ -1,0 +1,116 @@
+"""Keeping all the meshwatch processes on this machine inside a mesh's limits.
+
+A run is charged its most before it starts, and the charge stands until a whole window after the
+run ends. So no window can hold more calls than the charges allowed, whenever in a run they fall.
+"""
+
+import math
+import os
+import time
+from collections.abc import Callable, Mapping
+
+from meshwatch.checks.check import Quota
+from meshwatch.model.result import Traffic
+from meshwatch.model.target import Target
+from meshwatch.model.text import span
+from meshwatch.store import places
+from meshwatch.store.ledger import Charge, Ledger
+
+HOUR, DAY = 3600, 86400
+WINDOWS = {
+    Quota.SERVICE: 60,
+    Quota.HTTP: 60,
+    Quota.ADMISSION: HOUR,
+    Quota.MESSAGES: DAY,
+    Quota.BYTES: DAY,
+}
+_LONGEST_RUN = HOUR
+
+Costs = Mapping[Quota, float]
+
+
+class OverQuota(Exception):
+    def __init__(self, quota: Quota, wait: float) -> None:
+        daily = WINDOWS[quota] == DAY
+        limit = f"the daily budget of {quota}" if daily else f"the mesh's limit on {quota}"
+        super().__init__(f"paced by {limit}" + (f", for {span(wait)}" if daily and wait else ""))
+        self.quota = quota
+
+
+class Pacer:
+    def __init__(self, target: Target, clock: Callable[[], float] = time.time) -> None:
+        self._ledger = Ledger(places.mesh_dir(target))
+        self._clock = clock
+        self.limits: dict[Quota, float] = {}
+        if not target.lab_unpaced:
+            # Service calls are limited for each key, and counted here as if we had only one.
+            # HTTP calls are limited for each address, so 6 of the 30 are left to others.
+            self.limits = {Quota.SERVICE: 60, Quota.HTTP: 24}
+            if target.agents:  # Limited for each pair of keys, which only a pool uses twice.
+                self.limits[Quota.ADMISSION] = 12
+        if target.daily_messages:
+            self.limits[Quota.MESSAGES] = target.daily_messages
+        if target.daily_bytes:
+            self.limits[Quota.BYTES] = target.daily_bytes
+        self._unrecorded = Traffic()
+
+    def admit(self, costs: Costs, seconds: float, *, budget_only: bool = False) -> str:
+        """Charge for a run of up to `seconds`, and give its ticket. Raises OverQuota."""
+        costs = {
+            quota: amount for quota, amount in costs.items() if amount and quota in self.limits
+        }
+        if not costs:
+            return ""
+        ticket, now = os.urandom(8).hex(), self._clock()
+        with self._ledger.charges() as charges:
+            self._tidy(charges, now)
+            for quota, amount in costs.items():
+                standing = [charge for charge in charges if charge.quota == quota]
+                daily = WINDOWS[quota] == DAY
+                over = sum(charge.amount for charge in standing) + amount > self.limits[quota]
+                if over and (daily or (standing and not budget_only)):
+                    raise OverQuota(quota, min((it.until for it in standing), default=now) - now)
+            charges += (
+                Charge(quota, amount, now + seconds + WINDOWS[quota], ticket)
+                for quota, amount in costs.items()
+            )
+        return ticket
+
+    def settle(self, ticket: str, sent: Traffic) -> None:
+        """The run has ended. Its traffic is now charged as it was measured."""
+        self._unrecorded = Traffic(*map(sum, zip(self._unrecorded, sent, strict=True)))
+        if not ticket:
+            return
+        now = self._clock()
+        with self._ledger.charges() as charges:
+            for charge in charges:
+                if charge.ticket == ticket:
+                    window = WINDOWS[Quota(charge.quota)]
+                    charge.ticket, charge.until = "", now + (0 if window == DAY else window)
+            self._tidy(charges, now)
+
+    def spent_today(self) -> Traffic:
+        with self._ledger.charges() as charges:
+            self._tidy(charges, self._clock())
+            messages, size = (
+                int(sum(it.amount for it in charges if it.quota == quota and not it.ticket))
+                for quota in (Quota.MESSAGES, Quota.BYTES)
+            )
+        return Traffic(messages, size)
+
+    def _tidy(self, charges: list[Charge], now: float) -> None:
+        """Drop what has lapsed, and add the measured traffic to this hour's charge."""
+        charges[:] = [it for it in charges if it.until > now and it.quota in WINDOWS]
+        for charge in charges:
+            # A clock that was set back must not stretch a charge.
+            longest = WINDOWS[Quota(charge.quota)]
+            longest += _LONGEST_RUN if charge.ticket or longest == DAY else 0
+            charge.until = min(charge.until, now + longest)
+        until = math.ceil(now / HOUR) * HOUR + DAY
+        for quota, amount in zip((Quota.MESSAGES, Quota.BYTES), self._unrecorded, strict=True):
+            same = (it for it in charges if (it.quota, it.until, it.ticket) == (quota, until, ""))
+            if hour := next(same, None):
+                hour.amount += amount
+            elif amount:
+                charges.append(Charge(quota, amount, until))
+        self._unrecorded = Traffic()

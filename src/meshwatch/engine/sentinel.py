@@ -1,0 +1,120 @@
+"""A standing connection to each broker, which notices outages, restarts and lame-duck mode."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from meshwatch.checks.session import Session
+from meshwatch.engine import clock
+from meshwatch.engine.events import BrokersSeen
+from meshwatch.model.errors import Missing, Unusable
+from meshwatch.model.mesh import Server
+from meshwatch.model.timeline import Marker
+from meshwatch.protocol.credentials import Credential
+from meshwatch.wire.errors import Refused, Unreachable, WireError
+from meshwatch.wire.link import Link
+from meshwatch.wire.tap import NoTap
+from meshwatch.wire.waiting import first_of
+
+_PING_SECONDS = 2.0
+_FIRST_RETRY, _LONGEST_RETRY = 0.1, 2.0
+# Without a usable credential each look is a refusal in the broker's log, so looks are rare.
+_REFUSED_SECONDS = 10.0
+# How long a restarted broker's streams and services may still be finding their feet.
+_AFTERSHOCK_SECONDS = 10.0
+
+
+class Sentinel:
+    def __init__(
+        self,
+        session: Session,
+        on_change: Callable[[BrokersSeen], None],
+        on_marker: Callable[[Marker], None],
+    ) -> None:
+        self._session = session
+        self._on_change = on_change
+        self._on_marker = on_marker
+        self._servers: dict[str, Server] = {}
+        self._down: dict[str, str] = {}
+        self._shaken = -math.inf
+        self._told: object = None
+
+    def disturbed_since(self, began: float) -> bool:
+        return bool(self._down) or self._shaken > began - _AFTERSHOCK_SECONDS
+
+    async def watch(self, url: str) -> None:
+        pause = _FIRST_RETRY
+        while True:
+            link = Link(NoTap(self._session.target.patience), "sentinel")
+            try:
+                await link.open(url, self._credential(), self._session.tls)
+                self._reached(url, link.server)
+                pause = _FIRST_RETRY
+                await self._hold(link)
+            except Refused:
+                self._reached(url, None)
+                pause = _REFUSED_SECONDS
+            except WireError as error:
+                self._down[url] = str(error)
+                self._session.down.add(url)
+                self._tell()
+                pause = min(2 * pause, _LONGEST_RETRY)
+            finally:
+                await link.close()
+            await asyncio.sleep(pause)
+
+    async def _hold(self, link: Link) -> None:
+        """Return when the connection closes. Raises Unreachable if the broker freezes."""
+        server = link.server
+        announced = False
+        while not link.closed.is_set():
+            signs = [link.closed] if announced else [link.closed, link.lame_duck]
+            await first_of(*signs, within=_PING_SECONDS)
+            if link.lame_duck.is_set() and not announced:
+                announced = True
+                self._session.down.add(server.url)
+                self._mark(f"{server.name} entered lame-duck mode", f"lame duck {server.id}")
+            try:
+                await link.barrier()
+            except Unreachable:
+                if not link.closed.is_set():
+                    raise
+            if announced or link.closed.is_set():
+                self._shaken = clock.now()
+
+    def _reached(self, url: str, server: Server | None) -> None:
+        if self._down.pop(url, None):
+            self._shaken = clock.now()
+        self._session.down.discard(url)
+        if server is not None:
+            before = self._servers.get(url)
+            self._servers[url] = self._session.servers[url] = server
+            if before and before.id != server.id:
+                change = f"went from {before.version} to {server.version}"
+                what = "restarted" if before.version == server.version else change
+                self._mark(f"{server.name} {what}", f"start {server.id}")
+        self._tell()
+
+    def _mark(self, text: str, key: str) -> None:
+        self._shaken = clock.now()
+        self._on_marker(Marker(time.time(), text, automatic=True, key=key))
+
+    def _tell(self) -> None:
+        urls = self._session.urls
+        servers = tuple(self._servers[url] for url in urls if url in self._servers)
+        down = tuple(self._name(url) for url in urls if url in self._down)
+        if (servers, down) != self._told:
+            self._told = servers, down
+            outage = self._down[urls[0]] if len(down) == len(urls) else None
+            self._on_change(BrokersSeen(servers, down, outage, clock.now()))
+
+    def _name(self, url: str) -> str:
+        return self._servers[url].name if url in self._servers else urlsplit(url).netloc
+
+    def _credential(self) -> Credential | None:
+        try:
+            return self._session.credential()
+        except (Missing, Unusable):
+            return None

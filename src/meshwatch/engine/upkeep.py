@@ -1,0 +1,137 @@
+"""Work around the checks: learning the mesh, removing leftovers, keeping the credential alive."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from meshwatch.checks import needs, survey
+from meshwatch.checks.access import Access
+from meshwatch.checks.check import Check, Quota
+from meshwatch.checks.cleanup import LEFTOVERS_AT_ONCE, remove_leftovers
+from meshwatch.checks.session import Session
+from meshwatch.engine import clock
+from meshwatch.engine.events import Event, MeshSurveyed, Notice
+from meshwatch.engine.pacing import OverQuota, Pacer
+from meshwatch.engine.renewal import expiry_warning, renew_if_due
+from meshwatch.model.errors import InputError, Missing, Unusable
+from meshwatch.model.result import Traffic
+from meshwatch.model.target import is_loopback, read_setting
+from meshwatch.model.text import counted
+from meshwatch.wire.errors import WireError
+
+_LONGEST_CHORE = 60.0
+_TIDY_SECONDS = 60.0
+_SURVEY_SECONDS, _DOUBT_SECONDS = 300.0, 30.0
+_MOST_NODES = 32
+
+
+class Upkeep:
+    def __init__(self, session: Session, checks: Iterable[Check], pacer: Pacer) -> None:
+        self._session = session
+        self._pacer = pacer
+        needed = {need for check in checks for need in check.needs}
+        self._surveyed: float | None = None
+        self._in_doubt = False
+        self._next_tidy = 0.0
+        self.touches_target = bool(needed)
+        self._needs_facts = bool(needed - {needs.BROKER}) and bool(
+            session.urls or session.target.api
+        )
+
+    async def chores(self) -> list[Event]:
+        """Whatever is due in a loop."""
+        now, told = clock.now(), []
+        if now >= self._next_tidy:
+            self._next_tidy = now + _TIDY_SECONDS
+            told += await self.tidy(paced=True) + await self.keep_credential()
+        settled = not self._in_doubt and self._session.facts.dialect_source != "assumed"
+        if self._surveyed and now >= self._surveyed + (
+            _SURVEY_SECONDS if settled else _DOUBT_SECONDS
+        ):
+            told += await self.survey(paced=True)
+        return told
+
+    def doubt_facts(self) -> None:
+        """A rollout may have changed what the mesh offers, so ask again soon."""
+        self._in_doubt = True
+
+    async def survey(self, *, paced: bool) -> list[Event]:
+        """Nothing, if the checks need no facts or a quota has no room just now."""
+        if not self._needs_facts:
+            return []
+        self._surveyed = clock.now()
+        try:
+            ticket = self._pacer.admit(survey.COSTS, _LONGEST_CHORE, budget_only=not paced)
+        except OverQuota:
+            return []
+        self._in_doubt = False
+        try:
+            return [MeshSurveyed(await survey.survey(self._session))]
+        finally:
+            sent = Traffic(survey.COSTS[Quota.MESSAGES], survey.COSTS[Quota.BYTES])
+            self._pacer.settle(ticket, sent)
+
+    async def keep_credential(self) -> list[Event]:
+        if not self.touches_target:
+            return []
+        news = await renew_if_due(self._session)
+        return [
+            *([Notice("renewal", news, warning=False)] if news else []),
+            Notice("expiry", expiry_warning(self._session)),
+        ]
+
+    async def tidy(self, *, paced: bool) -> list[Event]:
+        """Remove one batch of what earlier runs left on the mesh."""
+        if not self.touches_target:
+            return []
+        try:
+            waiting = min(self._session.journal.count_leftovers(), LEFTOVERS_AT_ONCE)
+            if not waiting:
+                return [Notice("leftovers", None)]
+            costs = {Quota.SERVICE: waiting, Quota.HTTP: min(waiting, 4)}
+            ticket = self._pacer.admit(costs, _LONGEST_CHORE, budget_only=not paced)
+            try:
+                cleaned = await remove_leftovers(self._session)
+            finally:
+                self._pacer.settle(ticket, Traffic(waiting, 1024 * waiting))
+        except OverQuota:
+            return []
+        except (InputError, OSError) as error:
+            return [Notice("leftovers", f"cannot read the journal: {error}")]
+        if cleaned.failed:
+            left = counted(len(cleaned.failed), "thing")
+            return [
+                Notice("leftovers", f"{left} of ours could not be removed yet: {cleaned.failed[0]}")
+            ]
+        removed = counted(len(cleaned.removed), "thing")
+        return [Notice("leftovers", f"removed {removed} that an earlier run left", warning=False)]
+
+    async def discover_nodes(self) -> list[str]:
+        """Add the brokers that the named ones advertise, and give the new addresses."""
+        session, added = self._session, []
+        async with Access(session) as access:
+            for url in list(session.urls):
+                with suppress(WireError, Missing, Unusable):
+                    await access.connect("discovery", url=url)
+            for url in self._advertised():
+                with suppress(WireError, Missing, Unusable):
+                    server = (await access.connect("discovery", url=url)).server
+                    # A broker advertises itself too, often under another spelling.
+                    if server.id not in {known.id for known in session.servers.values()}:
+                        session.urls.append(url)
+                        session.servers[url] = server
+                        added.append(url)
+        return added
+
+    def _advertised(self) -> Iterator[str]:
+        session = self._session
+        offered = {
+            f"{urlsplit(server.url).scheme}://{address}"
+            for server in session.servers.values()
+            for address in server.advertised[:_MOST_NODES]
+        }
+        for text in sorted(offered):
+            with suppress(InputError):
+                for url in read_setting("urls", text, "an advertised address")[:1]:
+                    if url not in session.urls and (is_loopback(url) or not session.target.is_lab):
+                        yield url

@@ -1,0 +1,113 @@
+"""A board as Prometheus metrics, worked out at each scrape."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from meshwatch import __version__
+from meshwatch.engine import clock
+from meshwatch.engine.board import Board, Row
+from meshwatch.engine.events import Decision, Event
+from meshwatch.model.errors import InputError
+from meshwatch.model.result import Change, Status
+
+_CHECK_GAUGES = {
+    "duration_seconds": "How long the check's latest run took.",
+    "last_run_timestamp_seconds": "When the check's latest run began.",
+    "regression": "1 if the check is red and the baseline has it passing.",
+    "lost_coverage": "1 if the check is skipped and the baseline has it passing.",
+    "stale": "1 if the check's latest result is too old to speak for now.",
+    "flapping": "1 if the check has lately changed sides and back.",
+    "drift": "1 if the check's latest exchange matches no wire snapshot.",
+}
+
+
+class Metrics:
+    """Events come in on the engine's thread, and scrapes on the server's."""
+
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._lock = threading.Lock()
+
+    def apply(self, event: Event) -> None:
+        with self._lock:
+            self._board.apply(event)
+
+    def collect(self) -> list[Metric]:
+        with self._lock:
+            return [*self._of_checks(), *self._of_watch()]
+
+    @contextmanager
+    def served(self, host: str, port: int) -> Iterator[int]:
+        registry = CollectorRegistry()
+        registry.register(self)
+        try:
+            server, _ = start_http_server(port, host, registry)
+        except OSError as error:
+            raise InputError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
+            server.server_close()
+
+    def _of_checks(self) -> Iterator[Metric]:
+        board = self._board
+        status = _gauge(
+            "check_status", "1 for the check's latest status.", "check", "suite", "status"
+        )
+        nodes = _gauge(
+            "node_status", "1 for the check's latest status on a broker.", "check", "node", "status"
+        )
+        gauges = {
+            name: _gauge(f"check_{name}", text, "check", "suite")
+            for name, text in _CHECK_GAUGES.items()
+        }
+        for row in board.rows.values():
+            if row.result is None or row.finished is None:
+                continue
+            labels = [board.target.name, row.check.id, row.check.suite]
+            for it in Status:
+                status.add_metric([*labels, it], it is row.result.status)
+                for node in row.result.nodes:
+                    nodes.add_metric([*labels[:2], node.name, it], it is node.status)
+            for name, value in self._values(row).items():
+                gauges[name].add_metric(labels, value)
+        yield from (status, nodes, *gauges.values())
+
+    def _values(self, row: Row) -> dict[str, float]:
+        assert row.result is not None
+        return {
+            "duration_seconds": row.result.duration_ms / 1000,
+            "last_run_timestamp_seconds": row.result.at,
+            "regression": row.result.change is Change.REGRESSION,
+            "lost_coverage": row.result.change is Change.LOST_COVERAGE,
+            "stale": self._board.is_stale(row, clock.now()),
+            "flapping": self._board.is_flapping(row),
+            "drift": row.result.drift is not None,
+        }
+
+    def _of_watch(self) -> Iterator[Metric]:
+        board, target = self._board, self._board.target.name
+        verdict = _gauge("verdict", "1 for the present verdict.", "verdict")
+        for decision in Decision:
+            verdict.add_metric([target, decision.name.lower()], decision is board.verdict.decision)
+        reachable = _gauge("mesh_reachable", "0 while no broker can be reached.")
+        reachable.add_metric([target], not board.outage)
+        info = _gauge("build_info", "The watcher's version.", "version")
+        info.add_metric([target, __version__], 1)
+        yield from (verdict, reachable, info)
+        if board.sweep is not None:
+            swept = _gauge("last_sweep_timestamp_seconds", "When the latest sweep ended.")
+            swept.add_metric([target], time.time() - (clock.now() - board.sweep.at))
+            sweeps = CounterMetricFamily("meshwatch_sweeps", "Sweeps so far.", labels=["target"])
+            sweeps.add_metric([target], board.sweep.number)
+            yield from (swept, sweeps)
+
+
+def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"meshwatch_{name}", text, labels=["target", *labels])

@@ -1,0 +1,94 @@
+"""Results for people."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import click
+
+from meshwatch.model.mesh import MeshFacts
+from meshwatch.model.result import Change, Result, Status
+from meshwatch.model.target import Target
+from meshwatch.model.text import counted, printable, span
+from meshwatch.protocol import sections
+
+_COLOURS = {Status.PASS: "green", Status.SKIP: "yellow"}
+
+
+def describe_target(target: Target, facts: MeshFacts | None = None) -> str:
+    parts = [target.name if target.source != "none" else "no target", *target.urls]
+    if facts is not None:
+        parts.append(f"wire {facts.dialect.name} ({facts.dialect_source})")
+    return " · ".join(parts)
+
+
+def describe_parts(facts: MeshFacts) -> str:
+    return ", ".join(name if present else f"no {name}" for name, present in facts.parts.items())
+
+
+def builds_of(results: Iterable[Result]) -> dict[str, str]:
+    """Every build that answered, by what it is a build of."""
+    seen: dict[str, dict[str, None]] = {}
+    for result in results:
+        for subject, build in result.builds.items():
+            seen.setdefault(subject, {})[build] = None
+    return {subject: ", ".join(builds) for subject, builds in seen.items()}
+
+
+def describe_builds(builds: Mapping[str, str]) -> str:
+    return "; ".join(f"{subject}: {build}" for subject, build in builds.items()) or "none"
+
+
+def status_word(status: Status) -> str:
+    return click.style(f"{status.glyph} {status:<13}", fg=_COLOURS.get(status, "red"))
+
+
+def result_line(result: Result) -> str:
+    notes = [span(result.duration_ms / 1000)] if result.steps else []
+    if result.change not in (Change.NEW, Change.UNCHANGED):
+        notes.append(f"{result.change.upper()}, was {result.expected}")
+    if result.built_in:
+        notes.append(f"built-in {result.under_test}")
+    if result.cases is not None:
+        notes.append(counted(result.cases, "case"))
+    if result.drift:
+        notes.append("DRIFT")
+    tail = f"  ({'; '.join(notes)})" if notes else ""
+    return f"{status_word(result.status)} {result.id:<4} {result.title}{tail}"
+
+
+def explanation(result: Result) -> Iterator[str]:
+    """What a reader needs beside a result that is not a plain pass."""
+    if result.status is not Status.PASS:
+        yield result.detail
+    if result.status.is_red:
+        yield from (f"{node.name} ({node.version}): {node.status}" for node in result.nodes)
+        if result.status is not Status.NOT_VALIDATED:
+            links = ((sections.label(it), sections.url(it)) for it in result.sections)
+            yield from (f"{label} {url}" for label, url in links if url)
+    if drift := result.drift:
+        yield printable(f"drift at {drift.where}: expected {drift.expected}, saw {drift.seen}")
+
+
+def summary(results: Sequence[Result]) -> str:
+    statuses = Counter(result.status for result in results)
+    changes = Counter(result.change for result in results)
+    parts = [f"{statuses[status]} {status}" for status in Status if statuses[status]]
+    if changes[Change.REGRESSION]:
+        parts.append(counted(changes[Change.REGRESSION], "regression"))
+    if changes[Change.LOST_COVERAGE]:
+        parts.append(f"{changes[Change.LOST_COVERAGE]} lost coverage")
+    if drifted := sum(result.drift is not None for result in results):
+        parts.append(f"{drifted} drifted")
+    return ", ".join(parts)
+
+
+def text_report(
+    target: Target, facts: MeshFacts | None, results: Sequence[Result], duration_ms: float
+) -> str:
+    lines = [f"target: {describe_target(target, facts)}"]
+    if facts and facts.parts:
+        lines.append(f"parts:  {describe_parts(facts)}")
+    lines += [f"builds: {describe_builds(builds_of(results))}", ""]
+    for result in results:
+        lines += [result_line(result), *(f"{'':21}{line}" for line in explanation(result))]
+    return "\n".join([*lines, "", f"{summary(results)} in {duration_ms / 1000:.1f} s"])
