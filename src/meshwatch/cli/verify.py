@@ -1,6 +1,5 @@
 """`meshwatch verify`: explain the signatures of pasted envelopes."""
 
-import json
 import re
 import time
 from collections.abc import Iterator
@@ -15,7 +14,6 @@ from meshwatch.protocol.diagnosis import Diagnosis, diagnose
 from meshwatch.protocol.instants import parse_instant
 
 MAX_INPUT_BYTES = 64 * 1024 * 1024
-_BLANK = re.compile(r"[\s\ufeff]*")
 _SHOWN_MEMBERS = ("type", "id", "from", "to", "in_reply_to", "v")
 
 EXAMPLES = """\b
@@ -70,25 +68,20 @@ def _read(file: BinaryIO) -> str:
 
 
 def _documents(text: str) -> Iterator[tuple[int, str]]:
-    """Each JSON value, on one line or several, with the line that it starts on."""
-    # Not splitlines(): U+2028 and its like may stand unescaped inside a JSON string.
-    lines = text.split("\n")
-    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
-    if sum(line[0] == "{" and line.rstrip()[-1] == "}" for _, line in filled) * 2 >= len(filled):
-        yield from filled  # JSON Lines, where a broken line must not hide the rest.
+    """Each envelope, on one line or several, with the line that it starts on."""
+    if jsontext.parse_object(text) is not None:
+        yield 1, text
         return
-    decoder, start, line = json.JSONDecoder(), 0, 1
-    while blank := _BLANK.match(text, start):
-        line += blank[0].count("\n")
-        if (start := blank.end()) == len(text):
-            return
-        try:
-            end = decoder.raw_decode(text, start)[1]
-        except (ValueError, RecursionError):
-            end = len(text)
-        yield line, text[start:end]
-        line += text.count("\n", start, end)
-        start = end
+    first = 1
+    for block in re.split(r"\n\ufeff?(?=\{)", text):
+        # Not splitlines(): U+2028 and its like may stand unescaped inside a JSON string.
+        lines = block.split("\n")
+        filled = [(number, line) for number, line in enumerate(lines, first) if line.strip()]
+        if filled and not filled[0][1].rstrip().endswith("}"):
+            yield filled[0][0], block
+        else:
+            yield from filled
+        first += len(lines)
 
 
 def _facts(
