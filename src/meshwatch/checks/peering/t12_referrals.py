@@ -1,0 +1,80 @@
+"""A resolver that pinned a handle at registrar A still resolves it there after it has moved to B,
+to the same key and with no alarm. The same pin must raise an alarm when the key does change. The
+resolver gives up on referrals that loop, and follows none that is unsigned, forged or expired.
+
+Upstream runs the resolver only after the move, with no pin that could raise an alarm, and tries
+only a sound referral. The bad referrals come from the check's own registrars on loopback.
+
+Ruling: a referral is a signed document served in place of a card (naming §5.6), so a resolver owes
+it the same care. The reference resolver follows a referral unverified; those steps come last.
+"""
+
+from meshwatch.checks.check import Footprint, check
+from meshwatch.checks.context import Context
+from meshwatch.checks.peering import registrars
+from meshwatch.checks.peering.authorities import Authority, forged, long_ago, new_handle
+from meshwatch.checks.peering.resolvers import ResolverUnderTest
+from meshwatch.model.result import UnderTest
+from meshwatch.protocol import naming
+from meshwatch.protocol.keys import KeyPair
+
+
+@check(
+    "t12",
+    "Referrals are followed",
+    sections=["naming 5.6", "naming 5.3"],
+    under_test=UnderTest.RESOLVER,
+    needs=registrars.BOTH,
+    footprint=Footprint.LASTING,
+    profile="naming",
+    deadline=90,
+    leaves="for good: a referral at registrar A and a handle at registrar B",
+)
+async def referrals(ctx: Context) -> str:
+    a, b = registrars.both(ctx)
+    domain, old, new = [await Authority.start(ctx) for _ in range(3)]
+    resolver = ResolverUnderTest(ctx, domain)
+    name = await a.new_name()
+    handle, key = name.handle, name.key.public
+    await a.expect_card("gives the key that was bound", name)
+    await resolver.expect_key("the handle resolves before the move", handle, a.url, key)
+
+    await registrars.move(name, a, b)
+    moved = await resolver.expect_key("it still resolves at registrar A", handle, a.url, key)
+    ctx.expect("the move raises no alarm", not moved.alarmed, expected="none", seen=moved.output)
+
+    new.answers[handle] = new.card(handle, KeyPair.generate().public)
+    rekeyed = await resolver.resolve(handle, new.url)
+    ctx.expect(
+        "control: a change of key does raise an alarm",
+        rekeyed.warned or (new.served[handle] > 0 and not rekeyed.resolved),
+        expected="a warning or a refusal",
+        seen=str(rekeyed),
+    )
+
+    await refuse_bad_referrals(ctx, resolver, old, new)
+    return "the moved handle resolved to its pinned key, and no bad referral was followed"
+
+
+async def refuse_bad_referrals(
+    ctx: Context, resolver: ResolverUnderTest, old: Authority, new: Authority
+) -> None:
+    agent = KeyPair.generate().public
+    sound, looping, unsigned, miswritten, expired = handles = [new_handle(ctx) for _ in range(5)]
+    new.answers |= {handle: new.card(handle, agent) for handle in handles}
+    new.answers[looping] = new.referral(looping, old.url)
+    old.answers = {
+        sound: old.referral(sound, new.url),
+        looping: old.referral(looping, new.url),
+        unsigned: naming.without_signature(old.referral(unsigned, new.url)),
+        miswritten: forged(old.referral(miswritten, new.url), "referral"),
+        expired: old.referral(expired, new.url, long_ago()),
+    }
+    await resolver.expect_key("control: a sound referral is followed", sound, old.url, agent)
+    await resolver.expect_refusal("a loop of referrals is given up", looping, old.url, old)
+    for what, handle in {
+        "an unsigned": unsigned,
+        "a forged": miswritten,
+        "an expired": expired,
+    }.items():
+        await resolver.expect_refusal(f"{what} referral is not followed", handle, old.url, old)
