@@ -8,6 +8,7 @@ FEED_GET = "mesh.feed.get"
 GUARD = "mesh.admission.guard"
 UNGUARD = "mesh.admission.unguard"
 PEER_PREFIX = "mesh.peer."
+_ROOT = "mesh."
 
 
 def bound_register(node: str) -> str:
@@ -60,6 +61,59 @@ def mailbox_stream(agent: str) -> str:
 
 def mailbox_consumer(agent: str) -> str:
     return f"inbox_{agent}"
+
+
+def table() -> list[str]:
+    """Every pattern of §14.1 but the reserved one, then those that the server has added since."""
+    return [
+        REGISTER,
+        bound_register("*"),
+        DEREGISTER,
+        DISCOVER,
+        manifest_get("*"),
+        PRESENCE_GET,
+        inbox("*"),
+        task_update("*"),
+        task_stream("*"),
+        event("*", "*"),
+        heartbeat("*"),
+        "mesh.session.*.>",
+        "mesh.trace.>",
+        "mesh.metrics.*",
+        "mesh.log.*.*",
+        guarded_inbox("*"),
+        GUARD,
+        UNGUARD,
+        feed("*", "*"),
+        FEED_GET,
+        task_get("*"),
+        rooms("*"),
+    ]
+
+
+class Unmappable(ValueError):
+    """A subject that no relay could carry to another instance. The message says why."""
+
+
+def to_peer(subject: str, instance: str) -> str:
+    """`subject` as the relay path carries it for `instance` (§21.3)."""
+    if "." in instance or not is_valid(instance):
+        raise Unmappable("an instance is named by one token")
+    if not is_valid(subject, wildcards=True):
+        raise Unmappable("it is not a subject")
+    if not subject.startswith(_ROOT):
+        raise Unmappable(f"it lies outside {_ROOT}>")
+    if subject.split(".")[1] in ("peer", "*", ">"):
+        raise Unmappable(f"it reaches into the reserved {PEER_PREFIX}>")
+    return f"{PEER_PREFIX}{instance}.{subject.removeprefix(_ROOT)}"
+
+
+def from_peer(relayed: str) -> tuple[str, str]:
+    """The subject and the instance that `to_peer` was given."""
+    if not covers(f"{PEER_PREFIX}*.>", relayed):
+        raise Unmappable("it is not on the relay path")
+    instance, _, rest = relayed.removeprefix(PEER_PREFIX).partition(".")
+    return f"{_ROOT}{rest}", instance
 
 
 def covers(pattern: str, subject: str) -> bool:

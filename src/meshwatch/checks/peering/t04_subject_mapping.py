@@ -1,0 +1,90 @@
+"""Every pattern in the subject table, and every endpoint that the registry hands out for an agent
+of ours, can be rewritten onto the relay path and back.
+
+Upstream reads only the specification's text, and its rewrite cannot fail. This one refuses a
+subject outside `mesh.` or inside the reserved `mesh.peer.`, and is shown to. The endpoints come
+from both a lookup and discovery, since callers must address what those return (§14.4), so unlike
+upstream's test this check needs a mesh. Other agents' endpoints are their owners' choice, and are
+not judged.
+"""
+
+from collections.abc import Iterable
+
+from meshwatch.checks import needs
+from meshwatch.checks.check import Footprint, Quota, check
+from meshwatch.checks.context import Context
+from meshwatch.model.result import UnderTest
+from meshwatch.protocol import subjects
+from meshwatch.protocol.dialect import V0_2
+from meshwatch.protocol.jsontext import Json, dig
+
+INSTANCE = "acme"
+UNMAPPABLE = ("agent.k.inbox", "meshy.agent.k.inbox", "mesh.peer.other.event.a.b", "mesh.>")
+
+
+@check(
+    "t04",
+    "Subjects map across a boundary",
+    sections=["14.1", "21.3"],
+    under_test=UnderTest.SERVICE,
+    needs=needs.MESH,
+    footprint=Footprint.METERED,
+    every=300,
+    costs={Quota.SERVICE: 5},
+    keys=1,
+    part="registry",
+)
+async def subject_mapping(ctx: Context) -> str:
+    table = subjects.table()
+    ctx.expect_equal(
+        f"all {len(table)} patterns of the table map and come back",
+        obstacles(table),
+        {},
+        part="meshwatch",
+    )
+    ctx.expect_equal(
+        "control: foreign and reserved subjects do not map",
+        list(obstacles(UNMAPPABLE)),
+        list(UNMAPPABLE),
+        part="meshwatch",
+    )
+
+    client = await ctx.client("agent")
+    await ctx.register(client, "t04-endpoints")
+    found = await client.call(subjects.manifest_get(client.id), {}, "discover")
+    expect_endpoints_map(ctx, "a lookup", found.get("payload") or found.get("error"))
+    listing = await client.discover(agent_ids=[client.id], node=ctx.node().public)
+    listed = dig(listing, "payload", "agents")
+    ours = [it for it in listed if dig(it, "id") == client.id] if isinstance(listed, list) else []
+    expect_endpoints_map(ctx, "discovery", ours[0] if ours else listing.get("error") or listed)
+    return f"{len(table)} patterns and the registry's endpoints map across and back"
+
+
+def expect_endpoints_map(ctx: Context, source: str, manifest: object) -> None:
+    endpoints: Json = {"endpoint": dig(manifest, "endpoint")}
+    if isinstance(block := dig(manifest, "endpoints"), dict):
+        endpoints |= {f"endpoints.{name}": subject for name, subject in block.items()}
+    required = ["endpoint"] if ctx.dialect is V0_2 else ["endpoint", "endpoints.inbox"]
+    ctx.expect(
+        f"{source} gives the agent's endpoints",
+        all(isinstance(endpoints.get(name), str) for name in required),
+        expected=" and ".join(required),
+        seen=endpoints if endpoints["endpoint"] else manifest,
+    )
+    unmapped = obstacles(map(str, endpoints.values()))
+    ctx.expect_equal(f"each endpoint from {source} maps and comes back", unmapped, {})
+
+
+def obstacles(patterns: Iterable[str]) -> dict[str, str]:
+    """Those that do not survive the trip, each with the reason."""
+    found = {}
+    for pattern in patterns:
+        try:
+            relayed = subjects.to_peer(pattern, INSTANCE)
+            if not subjects.covers(f"mesh.peer.{INSTANCE}.>", relayed):
+                found[pattern] = f"it maps to {relayed}, off the relay path"
+            elif (back := subjects.from_peer(relayed)) != (pattern, INSTANCE):
+                found[pattern] = f"it comes back as {back[0]} of {back[1]}"
+        except subjects.Unmappable as reason:
+            found[pattern] = str(reason)
+    return found
