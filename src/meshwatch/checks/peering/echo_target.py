@@ -1,0 +1,71 @@
+"""The live agent that ECHO_TARGET names, and the storefront that it shows to strangers."""
+
+from meshwatch.agent import resolver
+from meshwatch.agent.client import Client
+from meshwatch.checks.context import Context
+from meshwatch.checks.needs import Need, setting
+from meshwatch.checks.session import Session
+from meshwatch.model.errors import Missing, Unusable
+from meshwatch.model.result import UnderTest
+from meshwatch.model.text import brief
+from meshwatch.protocol import envelope, naming, subjects
+from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.keys import is_public_key
+from meshwatch.wire.errors import BadAnswer
+
+# The registry and the node each add members of their own to the rest of the public block.
+_OPERATORS_WORDS = ("description", "admission", "example_queries", "links")
+
+
+def _verify_setting(session: Session) -> None:
+    setting("echo_target").verify(session)
+    named = session.target.echo_target or ""
+    if is_public_key(named):
+        return
+    if not naming.is_handle(named):
+        raise Unusable(f"ECHO_TARGET is '{brief(named, 80)}', neither a handle nor a key", "agent")
+    if session.target.registrar is None:
+        raise Missing("ECHO_TARGET is a handle: set REGISTRAR, or give the agent's key instead")
+
+
+ECHO_TARGET = Need("`ECHO_TARGET`", _verify_setting)
+
+
+async def target_key(ctx: Context) -> str:
+    """The key as given, or the one on the handle's verified card."""
+    named = ctx.target.echo_target or ""
+    ctx.answered_by(UnderTest.AGENT, named)
+    if is_public_key(named):
+        return named
+    return await resolver.agent_key_at(ctx.http, ctx.target.registrar or "", named)
+
+
+async def look_up(client: Client, agent: str) -> Json:
+    """The registry's answer, with no payload if `agent` is private or not registered."""
+    answer = await client.call(subjects.manifest_get(agent), {}, "discover")
+    if envelope.error_code(answer) not in (None, "AGENT_UNAVAILABLE"):
+        raise BadAnswer(f"the lookup was refused: {brief(answer['error'])}", "registry")
+    return answer
+
+
+def expect_storefront(ctx: Context, document: object, agent: str, manifest: object) -> None:
+    """`manifest` is None where it could not be read."""
+    ctx.expect_equal("the document names the agent", dig(document, "agent_id"), agent)
+    public, declared = dig(document, "public"), dig(manifest, "public")
+    omitted = isinstance(document, dict) and "public" not in document
+    ctx.expect(
+        "it holds the public block, unless the manifest has none",
+        isinstance(public, dict) or (omitted and manifest is not None and not declared),
+        expected="an object under `public`",
+        seen="no `public`" if omitted else public,
+    )
+    if manifest is None:
+        ctx.remark("not compared with the manifest, which could not be read")
+        return
+    ctx.expect_equal(
+        "the operator's words are those of the manifest", _words(public), _words(declared)
+    )
+
+
+def _words(public: object) -> Json:
+    return {name: said for name in _OPERATORS_WORDS if (said := dig(public, name))}
