@@ -1,25 +1,108 @@
-"""The credential that the lab hands to meshwatch."""
+"""The credential and the keys that the lab hands to meshwatch."""
 
+import json
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from meshwatch.lab import permissions
 from meshwatch.lab.authority import Permissions
+from meshwatch.lab.faults import Fault, fault
 from meshwatch.lab.part import Part
+from meshwatch.lab.parts.keychain import Keychain
+from meshwatch.protocol.credentials import Credential
+from meshwatch.protocol.jsontext import Json
+from meshwatch.protocol.keys import KeyPair
 
-_OFF_LIMITS = (
-    "$KV.>",
-    "$SYS.>",
-    "$O.>",
-    "mesh.peer.>",
-    "mesh.aclroom.>",
-    "mesh.ops.>",
-    "platform.>",
+if TYPE_CHECKING:
+    from meshwatch.lab.stage import Lab
+
+POOL_SIZE = 32
+TENANT = "lab"
+
+SENDS_TO_PEERS = fault(
+    "credential-sends-to-peers", "Our credential may publish under mesh.peer.", ["t03"]
 )
-BROAD = Permissions([">"], [">"], (*_OFF_LIMITS, "mesh.admin.>"), _OFF_LIMITS)
+HEARS_PEERS = fault(
+    "credential-hears-peers", "Our credential may subscribe under mesh.peer.", ["t03"]
+)
+DENIED_PROBES = fault(
+    "credential-denied-only-probes",
+    "Of mesh.peer, our credential is denied only what upstream's test tries.",
+    ["t03"],
+)
+ONE_PEER = fault(
+    "credential-opens-one-peer",
+    "Our credential may publish to one instance under mesh.peer.",
+    ["t03"],
+    shape="server",
+)
+DENIED_ALL = fault("credential-denied-everything", "Our credential may do nothing.", ["t03"])
+ENTERS_ROOMS = fault(
+    "credential-enters-rooms", "Our credential may listen in access-controlled rooms.", ["c10"]
+)
+_GAPS = {
+    SENDS_TO_PEERS: ("publish", "mesh.peer.>"),
+    HEARS_PEERS: ("subscribe", "mesh.peer.>"),
+    ENTERS_ROOMS: ("subscribe", "mesh.aclroom.>"),
+}
+_FAULTS = {*_GAPS, DENIED_PROBES, ONE_PEER, DENIED_ALL}
 
 
 class MonitorCredential(Part):
+    def __init__(self, lab: "Lab") -> None:
+        super().__init__(lab)
+        self.identity = KeyPair.generate()
+        self.rooms_creator = KeyPair.generate()
+        self.pool = [KeyPair.generate() for _ in range(POOL_SIZE if lab.shape == "server" else 0)]
+        self._key = KeyPair.generate()
+        self._files: dict[str, object] = {}
+
     async def start(self) -> None:
-        self._path = self.lab.write_secret(
-            "mesh.creds", self.lab.authority.credential(BROAD).reveal_file()
-        )
+        enrolled = (self.identity, self.rooms_creator, *self.pool)
+        self.lab.part(Keychain).enrol(TENANT, (key.public for key in enrolled))
+        write = self.lab.write_secret
+        self._files = {
+            "identity": write("identity.json", json.dumps(_listed(self.identity))),
+            "rooms_creator": write("rooms-creator.seed", self.rooms_creator.reveal_seed()),
+        }
+        if self.pool:
+            agents = {f"agent-{n}": _listed(key) for n, key in enumerate(self.pool, 1)}
+            self._files["agents"] = write("agents.json", json.dumps({"agents": agents}))
+            self.lab.part(Keychain).issued[self._key.public] = [key.public for key in self.pool]
+        self._write_credential()
+
+    async def switched(self, fault: Fault) -> None:
+        if fault in _FAULTS:
+            self._write_credential()
 
     def settings(self) -> dict[str, object]:
-        return {"creds": self._path}
+        return self._files
+
+    def _write_credential(self) -> None:
+        # Without an expiry, since the lab may run for longer than a real credential lasts.
+        jwt = self.lab.authority.mint(self._key.public, self._granted())
+        content = Credential(jwt, self._key).reveal_file()
+        self._files["creds"] = self.lab.write_secret("mesh.creds", content)
+
+    def _granted(self) -> Permissions:
+        if self.broken(DENIED_ALL):
+            return permissions.NOTHING
+        granted = permissions.BROAD
+        if self.pool:
+            granted = permissions.ordinary(key.public for key in self.pool)
+        for defect, (operation, rule) in _GAPS.items():
+            if self.broken(defect):
+                granted = permissions.opened(granted, operation, rule)
+        if self.broken(DENIED_PROBES):
+            granted = permissions.opened(granted, "publish", "mesh.peer.>")
+            denied = [*granted.deny_publish, "mesh.peer.conformance.probe"]
+            granted = replace(granted, deny_publish=denied)
+        if self.broken(ONE_PEER):
+            denied = [rule for rule in granted.deny_publish if rule != "mesh.peer.>"]
+            allowed = [*granted.publish, "mesh.peer.acme.>"]
+            granted = replace(granted, publish=allowed, deny_publish=denied)
+        return granted
+
+
+def _listed(key: KeyPair) -> Json:
+    return {"public_key": key.public, "seed": key.reveal_seed()}

@@ -1,0 +1,79 @@
+"""What each kind of credential may do, as the real server's templates have it."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from meshwatch.lab.authority import Permissions
+from meshwatch.protocol import subjects
+
+_NEVER = ("$KV.>", "$SYS.>", "mesh.peer.>", "mesh.aclroom.>", "platform.>")
+_NOT_FOR_GATEWAYS = (*_NEVER, "$O.>", "mesh.ops.>")
+_SERVICE_VERBS = {
+    "rooms": "provision reclaim replay status attach fetch mine cursor usage admit credential "
+    "expel leave note notes",
+    "artifacts": "put fetch stat remove usage put.begin put.commit link keep hold",
+    "board": "post list claim complete abandon withdraw",
+}
+_SHARED_PUBLISH = (
+    "mesh.registry.>",
+    "mesh.agent.*.inbox",
+    "mesh.task.>",
+    "mesh.event.>",
+    "mesh.heartbeat.*",
+    "_INBOX.>",
+)
+_SHARED_SUBSCRIBE = ("mesh.event.>", "mesh.task.>", "_INBOX.>")
+
+BROAD = Permissions([">"], [">"], (*_NOT_FOR_GATEWAYS, "mesh.admin.>"), _NOT_FOR_GATEWAYS)
+NOTHING = Permissions(deny_publish=[">"], deny_subscribe=[">"])
+
+
+def ordinary(agents: Iterable[str]) -> Permissions:
+    """A node's credential, covering the keys in `agents`."""
+    publish = [
+        *_SHARED_PUBLISH,
+        subjects.FEED_GET,
+        subjects.PRESENCE_GET,
+        subjects.GUARD,
+        subjects.UNGUARD,
+        "$JS.API.INFO",
+        *(
+            f"mesh.{name}.{verb}"
+            for name, verbs in _SERVICE_VERBS.items()
+            for verb in verbs.split()
+        ),
+    ]
+    subscribe = [*_SHARED_SUBSCRIBE, "mesh.feed.*.*"]
+    for key in agents:
+        outbox = f"mesh.agent.{key}.outbox"
+        publish += [outbox, f"mesh.trace.{key}", subjects.feed(key, "*"), *_own_consumers(key)]
+        subscribe += [subjects.inbox(key), subjects.guarded_inbox(key), outbox]
+    return Permissions(publish, subscribe, _NEVER, _NEVER)
+
+
+def guest(key: str) -> Permissions:
+    """A sandbox lease: live traffic only, and no JetStream."""
+    fence = (*_NEVER, "$JS.>")
+    return Permissions(_SHARED_PUBLISH, (*_SHARED_SUBSCRIBE, subjects.inbox(key)), fence, fence)
+
+
+def opened(fence: Permissions, operation: str, rule: str) -> Permissions:
+    """`fence` with the deny `rule` turned into a grant to `publish` or `subscribe`."""
+    if operation == "publish":
+        denied = [it for it in fence.deny_publish if it != rule]
+        return replace(fence, publish=[*fence.publish, rule], deny_publish=denied)
+    denied = [it for it in fence.deny_subscribe if it != rule]
+    return replace(fence, subscribe=[*fence.subscribe, rule], deny_subscribe=denied)
+
+
+def _own_consumers(key: str) -> list[str]:
+    mailbox, feeds = subjects.mailbox_stream(key), f"MESH_FEED.mesh_feed_{key}"
+    verbs = ("INFO", "CREATE", "DURABLE.CREATE", "MSG.NEXT")
+    return [
+        f"$JS.API.STREAM.INFO.{mailbox}",
+        *(f"$JS.API.CONSUMER.{verb}.{mailbox}.*" for verb in verbs),
+        f"$JS.ACK.{mailbox}.>",
+        *(f"$JS.API.CONSUMER.{verb}.{feeds}" for verb in verbs),
+        f"$JS.API.CONSUMER.CREATE.{feeds}.>",
+        f"$JS.ACK.{feeds}.>",
+    ]
