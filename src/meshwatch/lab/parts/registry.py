@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from meshwatch.lab.faults import fault
 from meshwatch.lab.part import Handler, Service
+from meshwatch.lab.parts.discovery import Discovery
 from meshwatch.lab.parts.mailboxes import Mailboxes
 from meshwatch.lab.parts.presence import Presence
 from meshwatch.protocol import envelope, subjects
@@ -19,13 +20,37 @@ from meshwatch.wire.link import Delivery
 if TYPE_CHECKING:
     from meshwatch.lab.stage import Lab
 
-_MAX_NAMED = 200
 _REAP_SECONDS = 600
 
-DOWN = fault("registry-down", "The registry is not running.", ["c03", "c06", "c11", "c14"])
+DOWN = fault("registry-down", "The registry is not running.", ["c03", "c06", "c07", "c11", "c14"])
 SKIPS_VOUCH = fault("registry-skips-vouch", "The registry does not verify a node's vouch.", ["c03"])
 SKIPS_SIGNATURE = fault(
     "registry-skips-signature", "The registry does not verify an envelope's signature.", ["c03"]
+)
+DROPS_INTERACTION = fault(
+    "registry-drops-interaction", "A manifest's interaction style is not stored.", ["c14"]
+)
+DEFAULTS_INTERACTION = fault(
+    "registry-defaults-interaction", "An undeclared interaction style is stored as null.", ["c14"]
+)
+COERCES_INTERACTION = fault(
+    "registry-coerces-interaction", "An unknown interaction style is stored as `service`.", ["c14"]
+)
+FOREIGN_ENDPOINTS = fault(
+    "registry-stamps-foreign-endpoints",
+    "Stored endpoints lie outside the mesh's subjects.",
+    ["t04"],
+)
+PEER_ENDPOINTS = fault(
+    "registry-stamps-peer-endpoints", "Stored endpoints lie under the reserved prefix.", ["t04"]
+)
+OMITS_ENDPOINTS = fault(
+    "registry-omits-endpoints", "A stored manifest gets no `endpoints`.", ["t04"]
+)
+DRIFT_RENAMED = fault(
+    "drift-registry-renamed-field",
+    "A registration is answered with `created_at` in place of `registered_at`.",
+    drifts=["c06", "c14"],
 )
 
 
@@ -66,7 +91,8 @@ class Registry(Service):
         found = self.manifests.get(agent)
         if found is None or agent in self.revoked:
             return None
-        return found if found["visibility"] != "private" or self._owns(caller, found) else None
+        hidden = found["visibility"] == "private" and found["owner"] != self._owner_of(caller)
+        return None if hidden else found
 
     async def remove(self, agent: str) -> None:
         """End a registration, with its mailbox."""
@@ -80,7 +106,7 @@ class Registry(Service):
         if not isinstance(given, dict) or given.get("id") != agent:
             raise ProtocolError("IDENTITY_MISMATCH", "the manifest's `id` is not the sender")
         self._refuse_revoked(agent)
-        stored = self._validated(given)
+        stored = self._spoiled(self._validated(given))
         node = stored["node"]["id"]
         proven = {agent, node, stored["owner"]}
         live_only = stored.get("sandbox") or proven & self.live_only
@@ -95,7 +121,8 @@ class Registry(Service):
         self.lab.part(Presence).saw(node)
         news = {"name": stored["name"], "node": node, "sandbox": stored.get("sandbox") is True}
         await self.emit("registry", "agent_registered", {"agent_id": agent, **news})
-        return {"status": "registered", "agent_id": agent, "registered_at": instant()}
+        when = "created_at" if self.broken(DRIFT_RENAMED) else "registered_at"
+        return {"status": "registered", "agent_id": agent, when: instant()}
 
     def _validated(self, given: Json) -> Json:
         """The manifest as it is stored."""
@@ -117,6 +144,23 @@ class Registry(Service):
         if current:
             offered = stored.pop(V0_2.offerings, [])
             stored = {V0_3.offerings: offered, "endpoints": {"inbox": endpoint}, **stored}
+        return stored
+
+    def _spoiled(self, stored: Json) -> Json:
+        if self.broken(DROPS_INTERACTION):
+            stored.pop("interaction", None)
+        if self.broken(DEFAULTS_INTERACTION):
+            stored.setdefault("interaction", None)
+        if self.broken(COERCES_INTERACTION) and stored.get("interaction") not in (
+            None,
+            "interactive",
+        ):
+            stored["interaction"] = "service"
+        for stamp, root in ((FOREIGN_ENDPOINTS, "internal"), (PEER_ENDPOINTS, "mesh.peer.lab")):
+            if self.broken(stamp):
+                stored["endpoints"] = {"inbox": f"{root}.agent.{stored['id']}.inbox"}
+        if self.broken(OMITS_ENDPOINTS):
+            stored.pop("endpoints", None)
         return stored
 
     def _verify_vouch(self, vouch: Any, signer: object, agent: str) -> None:
@@ -147,37 +191,11 @@ class Registry(Service):
 
     async def _discover(self, request: Json, _: Delivery) -> Json:
         query = request["payload"] if isinstance(request.get("payload"), dict) else {}
-        named = query.get("agent_ids") if self.lab.dialect is V0_3 else None
-        candidates, shown = list(self.manifests.values()), ["public"]
-        if isinstance(named, list):
-            candidates = [it for it in candidates if it["id"] in named[:_MAX_NAMED]]
-            shown.append("unlisted")
-        presence = self.lab.part(Presence)
-        visible = (
-            it | {"availability": presence.status(it["node"]["id"])}
-            for it in candidates
-            if it["visibility"] in shown or self._owns(request["from"], it)
-        )
-        found = [it for it in visible if self._matches(it, query)]
-        limit = query.get("limit")
-        return {"agents": found[: limit if isinstance(limit, int) else None], "total": len(found)}
+        owner = self._owner_of(request["from"])
+        return self.lab.part(Discovery).search(self.manifests.values(), query, owner)
 
-    def _matches(self, listing: Json, query: Json) -> bool:
-        offered = _items(listing.get(self.lab.dialect.offerings))
-        offering = query.get("offering_id") or query.get("skill_id")
-        tags = [tag for it in offered for tag in _items(dig(it, "tags"))]
-        facts = listing | {"node": listing["node"]["id"]}
-        return (
-            all(query.get(it) in (None, facts[it]) for it in ("node", "owner", "availability"))
-            and all(
-                it in _items(facts.get("capabilities")) for it in _items(query.get("capabilities"))
-            )
-            and (not offering or offering in [dig(it, "id") for it in offered])
-            and (not query.get("tags") or any(tag in tags for tag in _items(query["tags"])))
-        )
-
-    def _owns(self, caller: str | None, manifest: Json) -> bool:
-        return caller in self.manifests and self.manifests[caller]["owner"] == manifest["owner"]
+    def _owner_of(self, agent: str | None) -> str | None:
+        return self.manifests[agent]["owner"] if agent in self.manifests else None
 
     async def _reap(self) -> None:
         while True:
@@ -189,7 +207,3 @@ class Registry(Service):
 
 def _lapsed(vouch: Any) -> bool:
     return (parse_instant(dig(vouch, "expires_at")) or 0) < time.time()
-
-
-def _items(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []
