@@ -21,6 +21,7 @@ from meshwatch.protocol.manifest import manifest
 from meshwatch.wire import jetstream
 from meshwatch.wire.errors import BadAnswer, NotGranted, Silence, WireError
 from meshwatch.wire.link import Delivery, Subscription
+from meshwatch.wire.waiting import end_tasks
 
 PROBE = "__registry_probe__"
 DIAG_ECHO = "__diag_echo__"
@@ -68,10 +69,7 @@ class Agent:
         for subscription in filter(None, [self._inbox, *self._subscriptions]):
             await subscription.close()
         self._inbox = None
-        while self._tasks:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.wait(self._tasks, timeout=0.2)
+        await end_tasks(self._tasks)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run `work` until it ends or the agent closes."""

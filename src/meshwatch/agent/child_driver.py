@@ -16,7 +16,8 @@ from meshwatch.wire.errors import Flooded, Silence, Throttled, WireError
 from meshwatch.wire.tap import Tap
 
 MAX_LINES = 5000
-# Starting and registering each hold several exchanges, some of them waits on silence.
+START_SECONDS = 15
+# Registering holds several exchanges, and a refused guard is a wait on silence.
 PATIENCES_A_COMMAND = 3
 _EXIT_SECONDS = 3
 _TAIL_CHARACTERS = 300
@@ -27,16 +28,16 @@ class ChildDriver(Driver):
 
     _process: Process
 
-    def __init__(self, command: Sequence[str], tap: Tap) -> None:
+    def __init__(self, command: Sequence[str], name: str, tap: Tap) -> None:
         super().__init__()
-        self.build = outside.describe(command)
+        self.build = name
         self._command = command
         self._tap = tap
         self._ids = itertools.count(1)
-        self._seconds = PATIENCES_A_COMMAND * tap.patience
         self._bytes = 0
         self._lines = 0
         self._tail = ""
+        self._closing = False
 
     async def start(self, variables: Mapping[str, str], agent_id: str) -> None:
         """Raises Unusable unless it gets ready, as the agent that it was told to be."""
@@ -46,7 +47,7 @@ class ChildDriver(Driver):
         watching = asyncio.create_task(self._watch())
         self.resources.callback(watching.cancel)
         try:
-            ready = await self._wait_for("the agent's `ready` line", ev="ready")
+            ready = await self._wait_for("the agent's `ready` line", START_SECONDS, ev="ready")
         except WireError as error:
             raise Unusable(f"`{self.build}` did not start: {error}", "agent") from None
         if isinstance(label := ready.get("sdk"), str) and label.strip():
@@ -58,7 +59,8 @@ class ChildDriver(Driver):
 
     async def command(self, name: str, members: Json) -> Json:
         number = self._send(name, members)
-        reply = await self._wait_for(f"the agent's reply to `{name}`", ev="reply", id=number)
+        what, seconds = f"the agent's reply to `{name}`", PATIENCES_A_COMMAND * self._tap.patience
+        reply = await self._wait_for(what, seconds, ev="reply", id=number)
         if reply.get("ok") is True:
             return reply
         reason = brief(reply.get("error") or "it gave no reason")
@@ -71,6 +73,7 @@ class ChildDriver(Driver):
         raise WireError(f"the agent could not `{name}`: {reason}", "agent")
 
     async def close(self) -> None:
+        self._closing = True
         self._send("close", {})
         with suppress(TimeoutError):
             await asyncio.wait_for(self._process.wait(), _EXIT_SECONDS)
@@ -85,13 +88,13 @@ class ChildDriver(Driver):
             self._process.stdin.write(line + b"\n")
         return number
 
-    async def _wait_for(self, what: str, **members: object) -> Json:
+    async def _wait_for(self, what: str, seconds: float, **members: object) -> Json:
         def found() -> Json:
             wanted = members.items()
             return next((it for it in self.reports if all(it.get(k) == v for k, v in wanted)), {})
 
         try:
-            async with self._tap.waiting(what, self._seconds, "agent"):
+            async with self._tap.waiting(what, seconds, "agent"):
                 await self.until(found)
         except Silence as silence:
             # A hung program has broken no rule of the protocol, so there is no verdict.
@@ -114,7 +117,8 @@ class ChildDriver(Driver):
                 reader.cancel()
         code = self._process.returncode
         fate = "closed its output" if code is None else f"exited with status {code}"
-        self.give_up(WireError(f"the agent {fate}{self._last_words()}", "agent"))
+        if not self._closing:
+            self.give_up(WireError(f"the agent {fate}{self._last_words()}", "agent"))
 
     async def _read(self, stream: asyncio.StreamReader, *, reports: bool) -> None:
         limits = f"{MAX_LINES} lines or {outside.MAX_OUTPUT_BYTES} bytes"

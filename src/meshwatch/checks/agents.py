@@ -7,6 +7,8 @@ from meshwatch.agent.builtin import Agent, NotRegistered
 from meshwatch.agent.child_driver import ChildDriver
 from meshwatch.agent.client import Answer, Conversation
 from meshwatch.agent.drivers import Driver, InProcess
+from meshwatch.agent.outside import NOWHERE, describe
+from meshwatch.agent.sdk import driver_command
 from meshwatch.checks.access import Access
 from meshwatch.checks.context import Context
 from meshwatch.checks.holdings import Holding, holding, registration
@@ -170,18 +172,27 @@ async def _start_outside(ctx: Context, key: KeyPair) -> Driver:
         "MESH_CREDS_SEED": credential.key.reveal_seed(),
         "MESH_AGENT_SEED": key.reveal_seed(),
         "MESH_NODE_SEED": ctx.node().reveal_seed(),
-        "MESH_DIALECT": ctx.dialect.name,
+        "MESH_API": target.api or NOWHERE,
         "PAN_REGISTRAR": target.registrar,
-        "MESH_CA_FILE": target.ca_file,
-        "MESH_CERT_FILE": target.cert_file,
-        "MESH_KEY_FILE": target.key_file,
+        "MESHWATCH_DIALECT": ctx.dialect.name,
+        "MESHWATCH_PATIENCE": target.patience,
+        "MESHWATCH_CA_FILE": target.ca_file,
+        "MESHWATCH_CERT_FILE": target.cert_file,
+        "MESHWATCH_KEY_FILE": target.key_file,
+        "NODE_EXTRA_CA_CERTS": target.ca_file,
     }
-    driver = ChildDriver(target.agent_cmd or (), ctx.tap)
+    if target.agent_cmd or target.sdk is None:
+        command = target.agent_cmd or ()
+        driver = ChildDriver(command, describe(command), ctx.tap)
+    else:
+        driver = ChildDriver(driver_command(target.sdk), target.sdk.name, ctx.tap)
     await ctx.resources.enter_async_context(driver.resources)
     try:
         await driver.start({k: str(v) for k, v in variables.items() if v}, key.public)
     finally:
         ctx.answered_by(UnderTest.AGENT, driver.build)
+    # A death or a flood explains a silence that the check met on the wire.
+    ctx.resources.callback(lambda: ctx.remark(str(driver.failure)) if driver.failure else None)
     return driver
 
 

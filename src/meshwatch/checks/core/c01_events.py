@@ -1,0 +1,132 @@
+"""Events reach an exact, a `*` and a `>` subscription as each pattern says: once, in order, byte
+for byte as they were signed, and no others. With several brokers, each one's events must reach
+every other that is up. An outside agent must also emit a signed event, hear just what it subscribed
+to, and ignore a forged event.
+
+Upstream only counts what the wildcard hears, and tries neither `>`, a second broker nor a forgery.
+That events are stored for replay is c01b's subject. Nothing here needs the registry.
+"""
+
+import asyncio
+
+from meshwatch.agent.client import Client
+from meshwatch.checks import needs
+from meshwatch.checks.agents import is_outside, launch_agent
+from meshwatch.checks.check import check
+from meshwatch.checks.context import Context
+from meshwatch.model.errors import Unusable
+from meshwatch.model.result import UnderTest
+from meshwatch.protocol import subjects
+from meshwatch.protocol.jsontext import Json, dig, encode
+from meshwatch.protocol.keys import KeyPair
+from meshwatch.wire.errors import Unreachable
+from meshwatch.wire.link import Link, Subscription
+
+# The last event matches every pattern, so it is the marker behind those that must not come.
+MATCHES = {
+    "built": ["built"],
+    "*": ["ignored", "built"],
+    ">": ["ignored", "built.deep", "built"],
+}
+
+
+@check(
+    "c01",
+    "Events reach their subscribers",
+    sections=["6.6", "6.7", "14.2"],
+    under_test=UnderTest.BROKER,
+    needs=needs.MESH,
+    per_node=True,
+    leaves="a few events, for at most 24 hours",
+)
+async def events(ctx: Context) -> str:
+    domain = ctx.unique()
+    emitter, listener = await ctx.client("emitter", KeyPair.generate()), await ctx.connect("local")
+    local = {it: await listener.subscribe(subjects.event(domain, it)) for it in MATCHES}
+    await ctx.spread(listener, emitter.link)
+    others = [url for url in ctx.session.urls if url != ctx.url]
+    peers = await asyncio.gather(*(listen_at(ctx, url, domain, emitter.link) for url in others))
+
+    sent = {encode(await emitter.emit(ctx.unique(), "built", {"n": 0})): "another domain's"}
+    for number, event_type in enumerate(MATCHES[">"], 1):
+        sent[encode(await emitter.emit(domain, event_type, {"n": number}))] = event_type
+
+    for pattern, subscription in local.items():
+        await expect_heard(ctx, f"`{pattern}`", subscription, sent, MATCHES[pattern])
+    reached = 0
+    for name, subscription in filter(None, peers):
+        try:
+            await expect_heard(ctx, f"`>` on {name}", subscription, sent, MATCHES[">"])
+            reached += 1
+        except Unreachable as gone:
+            ctx.remark(f"delivery to another broker is untested: {gone}")
+    if is_outside(ctx):
+        await outside_agent(ctx, emitter, listener)
+    across = f", here and on {reached} of {len(others)} other brokers" if others else ""
+    return f"three patterns each heard their own events, intact{across}"
+
+
+async def listen_at(
+    ctx: Context, url: str, domain: str, emitter: Link
+) -> tuple[str, Subscription] | None:
+    try:
+        link = await ctx.connect("remote", url=url)
+        subscription = await link.subscribe(subjects.event(domain, ">"))
+        await ctx.spread(link, emitter)
+    except (Unreachable, Unusable) as error:
+        # That broker's own run reports it.
+        ctx.remark(f"delivery to another broker is untested: {error}")
+        return None
+    return link.server.name, subscription
+
+
+async def expect_heard(
+    ctx: Context, who: str, subscription: Subscription, sent: dict[bytes, str], wanted: list[str]
+) -> None:
+    heard: list[str] = []
+    while wanted[-1] not in heard:
+        delivery = await subscription.next(f"an event to reach {who}", part="broker")
+        heard.append(sent.get(delivery.data, "an altered event"))
+        if heard != wanted[: len(heard)]:
+            break
+    ctx.expect_equal(f"{who} hears exactly its events", heard, wanted)
+
+
+async def outside_agent(ctx: Context, emitter: Client, listener: Link) -> None:
+    agent = await launch_agent(ctx, KeyPair.generate())
+    agent.require("subscribe", "emit")
+    inward, outward = ctx.unique(), ctx.unique()
+    patterns = {f"{inward}.built": ["built"], f"{inward}.*": ["ignored", "built"]}
+    for pattern in patterns:
+        await agent.command("subscribe", pattern=pattern)
+
+    # Its own event, sent behind its subscriptions, also shows that the broker has those.
+    arrivals = await listener.subscribe(subjects.event(outward, "built"))
+    await listener.barrier()
+    payload = {"domain": outward, "event_type": "built", "data": {"n": 1}}
+    await agent.command("emit", **payload)
+    delivery = await arrivals.next("the agent's event", part="agent")
+    event = emitter.verified(delivery, "the agent's event", "agent")
+    seen = [event["type"], event["from"], {it: dig(event, "payload", it) for it in payload}]
+    ctx.expect_equal("the agent emits as itself", seen, ["emit", agent.id, payload], part="agent")
+
+    def labelled(event_type: str) -> Json:
+        return {"domain": inward, "event_type": event_type, "data": {"is": event_type}}
+
+    forged = emitter.build("emit", labelled("built")) | {"payload": labelled("forged")}
+    await emitter.publish(subjects.event(inward, "built"), forged)
+    await emitter.emit(**labelled("ignored"))
+    marker = await emitter.emit(**labelled("built"))
+    for pattern in patterns:
+        await agent.report("the agent to hear", "event", pattern=pattern, envelope_id=marker["id"])
+    await agent.let_stragglers_in()
+    for pattern, wanted in patterns.items():
+        heard = [str(dig(it, "data", "is")) for it in agent.reports("event", pattern=pattern)]
+        ctx.expect(
+            f"the agent's `{pattern.removeprefix(f'{inward}.')}` hears exactly its genuine events",
+            sorted(heard) == sorted(wanted),
+            expected=wanted,
+            seen=heard,
+            forbidden="forged" in heard,
+            part="agent",
+        )

@@ -1,0 +1,136 @@
+"""The agent is tried at both ends of a stream. Asked for one, it opens it with `working`, sends
+every chunk in order, ends with a signed final chunk that counts them, and completes the task.
+Reading one, it gives exactly the genuine chunks, though three forgeries come between them:
+unsigned, altered, and signed by a stranger.
+
+Upstream would not miss a lost middle chunk, and its forgery is so malformed, and may come so late,
+that it stays invisible without any signature check. Here the forgeries are well formed, and travel
+in mid-stream on the streamer's own connection.
+
+Rulings: `sign_chunks` is only a SHOULD for the streamer (§11.6), so unsigned middle chunks draw a
+remark. The requester names the `task_id`, as the TypeScript SDK does, because an ordinary
+credential cannot replay a stream and must subscribe before it opens.
+"""
+
+from meshwatch.agent.client import Client, Conversation
+from meshwatch.agent.streams import StreamWriter
+from meshwatch.checks import needs
+from meshwatch.checks.agents import AgentUnderTest, launch_agent
+from meshwatch.checks.check import Footprint, Quota, check
+from meshwatch.checks.context import Context
+from meshwatch.model.result import UnderTest
+from meshwatch.protocol import envelope, subjects
+from meshwatch.protocol.jsontext import Json, dig, parse_object
+from meshwatch.protocol.keys import KeyPair
+from meshwatch.wire.link import Subscription
+
+CHUNKS = [{"word": word} for word in ("one", "two", "three")]
+
+
+@check(
+    "c05",
+    "Streams are whole and unforged",
+    sections=["10.5", "11.2", "11.6"],
+    under_test=UnderTest.AGENT,
+    needs=[*needs.MESH, needs.TASK_FRAMES],
+    footprint=Footprint.METERED,
+    every=900,
+    costs={Quota.SERVICE: 6},
+    keys=2,
+    leaves="two task records, for 7 days",
+)
+async def streaming(ctx: Context) -> str:
+    agent = await launch_agent(ctx, ctx.identity())
+    agent.require("serve_stream", "read_stream")
+    await agent.command("serve_stream", skill="count")
+    await agent.register("c05-streamer", ["count"])
+    peer = await ctx.client("peer")
+    talk = await peer.converse()
+    await agent_streams(ctx, agent, peer, talk)
+    await agent_reads(ctx, agent, peer, talk)
+    return "three chunks went each way in order, and three forgeries stayed out"
+
+
+async def agent_streams(
+    ctx: Context, agent: AgentUnderTest, peer: Client, talk: Conversation
+) -> None:
+    task = envelope.new_id()
+    frames = await peer.link.subscribe(subjects.task_stream(task))
+    updates = await peer.link.subscribe(subjects.task_update(task))
+    config = {"stream": True, "sign_chunks": True}
+    request = peer.build_request(agent.id, "count", {"chunks": CHUNKS}, config, task_id=task)
+    opening = (await talk.ask(request, "the stream's opening")).envelope
+    status = opening.get("error") or dig(opening, "payload", "status")
+    ctx.expect_equal("the stream opens", status, "working")
+
+    *chunks, final = received = await until_final(frames)
+    ours = (agent.id, request["id"], task)
+    strays = sum(
+        (it.get("from"), it.get("in_reply_to"), it.get("task_id")) != ours
+        for it in [opening, *received]
+    )
+    ctx.expect_equal("no frame names another sender, request or task", strays, 0)
+    seen = [[dig(it, "payload", "chunk_index"), dig(it, "payload", "data")] for it in chunks]
+    ctx.expect_equal("every chunk comes, in order", seen, list(map(list, enumerate(CHUNKS))))
+    signed = [it for it in chunks if "sig" in it]
+    if len(signed) < len(chunks):
+        ctx.remark("the agent does not honour `sign_chunks`, which it should")
+    invalid = sum(not envelope.verifies(it, ctx.dialect) for it in [*signed, final])
+    ctx.expect_equal("no signature is bad, nor is the final chunk's missing", invalid, 0)
+    ending = [dig(final, "payload", name) for name in ("final", "status", "chunk_count")]
+    ctx.expect_equal("the final chunk ends and counts them", ending, [True, "completed", 4])
+
+    status = "working"
+    while status in ("submitted", "working"):
+        delivery = await updates.next("the task's completion", part="agent")
+        status = dig(peer.verified(delivery, "the task's update", "agent"), "payload", "status")
+    ctx.expect_equal("the task completes", status, "completed")
+
+
+async def until_final(frames: Subscription) -> list[Json]:
+    received: list[Json] = []
+    for _ in range(len(CHUNKS) + 1):
+        delivery = await frames.next("the stream's next chunk", part="agent")
+        received.append(parse_object(delivery.data) or {})
+        if dig(received[-1], "payload", "final") is not False:
+            break
+    return received
+
+
+async def agent_reads(
+    ctx: Context, agent: AgentUnderTest, peer: Client, talk: Conversation
+) -> None:
+    await agent.command("read_stream", to=peer.id, skill="count", input={"chunks": CHUNKS})
+    delivery = await talk.other("the agent's request for a stream")
+    request = peer.verified(delivery, "the agent's request", "agent")
+    asked = [dig(request, "payload", "config", name) for name in ("stream", "sign_chunks")]
+    ctx.expect_equal("the agent asks for a stream of signed chunks", asked, [True, True])
+
+    writer = StreamWriter(peer, request)
+    back = subjects.inbox(agent.id) if ctx.dialect.answers_at_inbox else delivery.reply
+    await peer.publish(back, writer.opening())
+    await writer.write(CHUNKS[0])
+    for forgery in forgeries(writer):
+        await peer.publish(writer.subject, forgery)
+    for data in CHUNKS[1:]:
+        await writer.write(data)
+    await writer.end()
+
+    outcome = await agent.report("the agent to finish reading", "stream")
+    read = outcome.get("chunks")
+    ctx.expect(
+        "the agent reads the genuine chunks and nothing else",
+        read == CHUNKS and not outcome.get("error"),
+        expected=CHUNKS,
+        seen=[read, outcome["error"]] if outcome.get("error") else read,
+        forbidden=isinstance(read, list) and any(dig(it, "forged") for it in read),
+    )
+
+
+def forgeries(writer: StreamWriter) -> list[Json]:
+    stranger = KeyPair.generate()
+    unsigned = writer.chunk({"forged": "unsigned"})
+    del unsigned["sig"]
+    altered = writer.chunk(None) | {"payload": writer.chunk({"forged": "altered"})["payload"]}
+    foreign = writer.chunk({"forged": "a stranger's"}) | {"from": stranger.public}
+    return [unsigned, altered, envelope.sign(foreign, stranger)]
