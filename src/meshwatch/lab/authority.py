@@ -19,6 +19,8 @@ class Permissions:
     subscribe: Sequence[str] = ()
     deny_publish: Sequence[str] = ()
     deny_subscribe: Sequence[str] = ()
+    max_payload: int = -1
+    """Bytes in one message, where that is less than the broker's own limit."""
 
 
 class Authority:
@@ -59,6 +61,7 @@ class Authority:
             "pub": {"allow": list(permissions.publish), "deny": list(permissions.deny_publish)},
             "sub": {"allow": list(permissions.subscribe), "deny": list(permissions.deny_subscribe)},
             **_UNLIMITED,
+            "payload": permissions.max_payload,
         }
         expiry = {} if seconds is None else {"exp": now + int(seconds)}
         return mint_jwt(account or self.mesh, user, nats, iat=now, **expiry)

@@ -60,8 +60,8 @@ def creator_key(session: Session) -> KeyPair:
 
 
 class Room:
-    def __init__(self, ctx: Context, creator: KeyPair) -> None:
-        self.id = ctx.unique()
+    def __init__(self, id: str, creator: KeyPair) -> None:
+        self.id = id
         self.subject = f"mesh.aclroom.{self.id}.main"
         descriptor = {
             "rooms": "v1",
@@ -76,29 +76,9 @@ class Room:
             "created_at": instant(),
         }
         self.descriptor = sign_document(descriptor, creator, ROOM_TAG)
-        self._ctx = ctx
 
     async def ask(self, caller: Client, verb: str, **members: str) -> Json:
         return await caller.call(subjects.rooms(verb), {"descriptor": self.descriptor, **members})
-
-    def expect(self, requirement: str, answer: Json, *codes: str) -> None:
-        """That the answer is a refusal with one of `codes`, or without any, that it is none."""
-        seen = error_code(answer) or "done"
-        holds = seen in (codes or ("done",))
-        expected = " or ".join(codes) or "done"
-        seen = seen if holds else answer.get("error", seen)
-        self._ctx.expect(requirement, holds, expected=expected, seen=seen)
-
-    async def enter(self, who: str, caller: Client) -> Link:
-        answer = await self.ask(caller, "credential")
-        self.expect(f"the {who} gets a credential", answer)
-        try:
-            ticket = Credential.from_parts(*(dig(answer, "payload", it) for it in ("jwt", "seed")))
-        except BadCredential as error:
-            raise BadAnswer(f"the {who}'s credential is unusable: {error}", "rooms") from None
-        lifetime = "limited" if ticket.expires_at else "no expiry"
-        self._ctx.expect_equal(f"the {who}'s credential expires", lifetime, "limited")
-        return await self._ctx.connect_as(who, ticket, probing=True)
 
 
 @check(
@@ -120,17 +100,19 @@ class Room:
 async def rooms(ctx: Context) -> str:
     creator = await ctx.client("control", creator_key(ctx.session))
     member = Client(creator.link, KeyPair.generate(), ctx.dialect)
-    ours = Room(ctx, creator.key)
+    ours = Room(ctx.unique(), creator.key)
     entry = await provision(ctx, ours, creator)
 
     answer = await ours.ask(member, "admit", agent_id=member.id)
     refusals = ("NOT_FOUND", "IDENTITY_MISMATCH", "UNAUTHORIZED")
-    ours.expect("a stranger cannot admit itself", answer, *refusals)
+    expect_answer(ctx, "a stranger cannot admit itself", answer, *refusals)
     answer = await ours.ask(member, "credential")
-    ours.expect("a stranger gets no credential", answer, "UNAUTHORIZED")
-    ours.expect("the creator admits a member", await ours.ask(creator, "admit", agent_id=member.id))
+    expect_answer(ctx, "a stranger gets no credential", answer, "UNAUTHORIZED")
+    expect_answer(
+        ctx, "the creator admits a member", await ours.ask(creator, "admit", agent_id=member.id)
+    )
 
-    speaker = await ours.enter("member", member)
+    speaker = await enter(ctx, ours, "member", member)
     await expect_heard(ctx, ours, Client(speaker, member.key, ctx.dialect), creator)
     elsewhere = both_ways(f"mesh.aclroom.{ctx.unique()}.main")
     await expect_denied(ctx, speaker, "a member of another room", elsewhere)
@@ -138,13 +120,13 @@ async def rooms(ctx: Context) -> str:
     await expect_denied(ctx, outsider, "an ordinary credential", both_ways(ours.subject))
 
     answer = await ours.ask(creator, "expel", member=member.id, severity="conduct")
-    ours.expect("the creator expels the member", answer)
+    expect_answer(ctx, "the creator expels the member", answer)
     answer = await ours.ask(member, "credential")
-    ours.expect("the expelled member gets no new credential", answer, "UNAUTHORIZED")
-    ours.expect("control: the creator still gets one", await ours.ask(creator, "credential"))
+    expect_answer(ctx, "the expelled member gets no new credential", answer, "UNAUTHORIZED")
+    expect_answer(ctx, "control: the creator still gets one", await ours.ask(creator, "credential"))
 
-    ours.expect("the creator reclaims the room", await ours.ask(creator, "reclaim"))
-    ours.expect("the room is gone", await ours.ask(creator, "credential"), "NOT_FOUND")
+    expect_answer(ctx, "the creator reclaims the room", await ours.ask(creator, "reclaim"))
+    expect_answer(ctx, "the room is gone", await ours.ask(creator, "credential"), "NOT_FOUND")
     entry.settle()
     return "members talked, outsiders and the expelled were refused, and the room was reclaimed"
 
@@ -163,12 +145,12 @@ async def provision(ctx: Context, ours: Room, creator: Client) -> Entry:
         raise Missing(f"needs a free room in the creator's quota: {reason}")
     if code == "INTERNAL_ERROR" and "no minting key" in reason:
         raise Missing(f"the mesh is not set up for access-controlled rooms: {reason}")
-    ours.expect("the room is provisioned", answer)
+    expect_answer(ctx, "the room is provisioned", answer)
     return entry
 
 
 async def expect_heard(ctx: Context, ours: Room, speaker: Client, creator: Client) -> None:
-    listener = await ours.enter("creator", creator)
+    listener = await enter(ctx, ours, "creator", creator)
     talk = await listener.subscribe(ours.subject)
     await ctx.spread(listener, speaker.link)
     said = speaker.build(
@@ -182,3 +164,24 @@ async def expect_heard(ctx: Context, ours: Room, speaker: Client, creator: Clien
         delivery = await talk.next("the creator to hear the member", part="broker")
         seen = "what was said" if creator.verified(delivery, "it") == said else "something else"
     ctx.expect_equal("the creator hears the member", seen, "what was said")
+
+
+def expect_answer(ctx: Context, requirement: str, answer: Json, *codes: str) -> None:
+    """That the answer is a refusal with one of `codes`, or without any, that it is none."""
+    seen = error_code(answer) or "done"
+    holds = seen in (codes or ("done",))
+    expected = " or ".join(codes) or "done"
+    seen = seen if holds else answer.get("error", seen)
+    ctx.expect(requirement, holds, expected=expected, seen=seen)
+
+
+async def enter(ctx: Context, ours: Room, who: str, caller: Client) -> Link:
+    answer = await ours.ask(caller, "credential")
+    expect_answer(ctx, f"the {who} gets a credential", answer)
+    try:
+        ticket = Credential.from_parts(*(dig(answer, "payload", it) for it in ("jwt", "seed")))
+    except BadCredential as error:
+        raise BadAnswer(f"the {who}'s credential is unusable: {error}", "rooms") from None
+    lifetime = "limited" if ticket.expires_at else "no expiry"
+    ctx.expect_equal(f"the {who}'s credential expires", lifetime, "limited")
+    return await ctx.connect_as(who, ticket, probing=True)

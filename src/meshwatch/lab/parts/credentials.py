@@ -40,12 +40,17 @@ DENIED_ALL = fault("credential-denied-everything", "Our credential may do nothin
 ENTERS_ROOMS = fault(
     "credential-enters-rooms", "Our credential may listen in access-controlled rooms.", ["c10"]
 )
+CAP_LOWERED = fault(
+    "credential-cap-lowered",
+    "Our credential's JWT allows 256 KB a message, less than the broker advertises.",
+    ["c09"],
+)
 _GAPS = {
     SENDS_TO_PEERS: ("publish", "mesh.peer.>"),
     HEARS_PEERS: ("subscribe", "mesh.peer.>"),
     ENTERS_ROOMS: ("subscribe", "mesh.aclroom.>"),
 }
-_FAULTS = {*_GAPS, DENIED_PROBES, ONE_PEER, DENIED_ALL}
+_FAULTS = {*_GAPS, DENIED_PROBES, ONE_PEER, DENIED_ALL, CAP_LOWERED}
 
 
 class MonitorCredential(Part):
@@ -101,7 +106,7 @@ class MonitorCredential(Part):
             denied = [rule for rule in granted.deny_publish if rule != "mesh.peer.>"]
             allowed = [*granted.publish, "mesh.peer.acme.>"]
             granted = replace(granted, publish=allowed, deny_publish=denied)
-        return granted
+        return replace(granted, max_payload=256 * 1024) if self.broken(CAP_LOWERED) else granted
 
 
 def _listed(key: KeyPair) -> Json:

@@ -1,0 +1,164 @@
+"""`meshwatch enroll`."""
+
+import asyncio
+import re
+import sys
+import time
+from dataclasses import replace
+
+import click
+
+from meshwatch.checks.access import Access
+from meshwatch.checks.session import Session
+from meshwatch.cli.exits import Exit
+from meshwatch.cli.options import TargetChoice, read_flags, setting_option, target_options
+from meshwatch.cli.terminal import say, warn
+from meshwatch.engine.enrolling import AdminApi, enrol, withdraw
+from meshwatch.model.errors import InputError, Unusable
+from meshwatch.model.target import Target, is_loopback
+from meshwatch.model.text import Secret, counted, printable, span
+from meshwatch.store import secrets
+from meshwatch.store.enrolment import Enrolment, Pool
+from meshwatch.wire.errors import WireError
+
+USUAL_KEYS = 32
+# The credential lists every key's subjects, and a broker takes one of at most 256 KB.
+MOST_KEYS = 100
+
+EXAMPLES = """\b
+Examples:
+  meshwatch enroll --target prod --admin-url http://127.0.0.1:3005 --admin-token admin.token
+  meshwatch enroll --target prod --replace --keys 48
+  meshwatch enroll --target prod --remove
+
+\b
+Exit: 0 done, 1 the mesh refused or did not answer, 2 bad usage or input.
+"""
+
+
+@click.command("enroll", epilog=EXAMPLES)
+@target_options()
+@setting_option("admin_url")
+@setting_option("admin_token")
+@click.option(
+    "--tenant", metavar="ID", help="The tenant that holds the keys.  [default: meshwatch]"
+)
+@click.option(
+    "--keys",
+    "size",
+    type=click.IntRange(1, MOST_KEYS),
+    metavar="N",
+    help=f"How many keys the pool has.  [default: {USUAL_KEYS}]",
+)
+@click.option("--replace", "again", is_flag=True, help="Get a new credential for the same keys.")
+@click.option("--remove", is_flag=True, help="Revoke the credential and remove the keys.")
+def command(
+    where: TargetChoice,
+    tenant: str | None,
+    size: int | None,
+    again: bool,
+    remove: bool,
+    **admin: str | None,
+) -> None:
+    """Enrol a pool of keys, and store one narrow credential for them.
+
+    The admin token is used for this command alone and is never stored. Later commands use the
+    credential whenever the target names none, and renew it.
+    """
+    if where.lab:
+        raise InputError("a lab brings its own credential; enrol in a mesh that keeps running")
+    if remove and (again or size or tenant):
+        raise click.UsageError("--remove goes without --replace, --keys and --tenant")
+    where = replace(where, flags={**where.flags, **read_flags(admin)})
+    target = where.named()
+    if not target.urls:
+        raise InputError("enrolling needs the broker's address: give --url, or set MESH_WS_URL")
+    files = Enrolment(target)
+    if (lock := files.lock()) is None:
+        raise InputError("another meshwatch is enrolling or renewing for this target; try again")
+    with lock:
+        pool = files.read_pool()
+        try:
+            if remove:
+                asyncio.run(_remove(target, files, pool))
+                return
+            pool = _chosen_pool(pool, tenant, size)
+            if files.creds_path.exists() and not again:
+                _leave_alone(files, pool, size)
+            else:
+                asyncio.run(_enrol(target, files, pool, size or len(pool.keys) or USUAL_KEYS))
+        except WireError as error:
+            warn(printable(f"{error}\nRun the same command again to carry on.", lines=True))
+            sys.exit(Exit.RED)
+    if (resolved := where.resolve()).creds != files.creds_path:
+        warn(printable(f"the target names {resolved.creds}; unset that to use the new credential"))
+    if resolved.api is None:
+        warn("renewing needs the mesh's HTTP address: set `api` on the target, or STOREFRONT_BASE")
+
+
+def _chosen_pool(stored: Pool | None, tenant: str | None, size: int | None) -> Pool:
+    if tenant is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.=-]{0,127}", tenant):
+        raise InputError("--tenant takes up to 128 letters, digits, dots, dashes and underscores")
+    pool = stored or Pool(tenant or "meshwatch")
+    if tenant not in (None, pool.tenant):
+        raise InputError(f"the keys belong to tenant {pool.tenant}; to move, --remove them first")
+    if size and size < len(pool.keys):
+        raise InputError(f"{len(pool.keys)} keys are enrolled; for fewer, --remove them first")
+    return pool
+
+
+def _leave_alone(files: Enrolment, pool: Pool, size: int | None) -> None:
+    try:
+        ours = secrets.read_credential(files.creds_path).key.public in pool.issued
+    except Unusable as error:
+        raise InputError(f"{error}; add --replace to get a new one") from None
+    if not ours or size not in (None, len(pool.keys)):
+        raise InputError(f"{files.creds_path} exists; add --replace to put a new one in its place")
+    say(printable(f"already enrolled: {counted(len(pool.keys), 'key')} in {files.pool_path}"))
+    say("nothing was changed; --replace gets a new credential for the same keys")
+
+
+async def _enrol(target: Target, files: Enrolment, pool: Pool, size: int) -> None:
+    url, token = _admin_settings(target)
+    replacing = files.creds_path.exists()
+    if files.creds_path.is_symlink():
+        raise InputError(f"{files.creds_path} is a link to a file of yours; remove the link first")
+    async with Access(Session(target)) as access:
+        credential = await enrol(AdminApi(access, url, token), files, pool, size)
+        say(
+            printable(
+                f"enrolled {counted(size, 'key')} under tenant {pool.tenant}: {files.pool_path}"
+            )
+        )
+        expiry = credential.expires_at
+        life = f"lasts {span(expiry - time.time())}" if expiry else "never expires"
+        say(printable(f"stored a credential that {life}: {files.creds_path}"))
+        if replacing:
+            say("the one that it replaces stays valid until it expires")
+        try:
+            await (await access.connect_as("enrolment", credential)).barrier()
+        except WireError as error:
+            warn(printable(f"the credential could not be tried at the broker: {error}"))
+            sys.exit(Exit.RED)
+
+
+async def _remove(target: Target, files: Enrolment, pool: Pool | None) -> None:
+    if pool is None:
+        raise InputError(f"nothing is enrolled for this target: there is no {files.pool_path}")
+    url, token = _admin_settings(target)
+    async with Access(Session(target)) as access:
+        await withdraw(AdminApi(access, url, token), files, pool)
+    say(
+        f"revoked the credential, and removed {counted(len(pool.keys), 'key')} here and on the mesh"
+    )
+
+
+def _admin_settings(target: Target) -> tuple[str, Secret]:
+    if target.admin_url is None:
+        raise InputError("needs the admin API's address: give --admin-url, or set MESH_ADMIN_URL")
+    if target.admin_token is None:
+        raise InputError("needs the token's file: give --admin-token, or set MESH_ADMIN_TOKEN_FILE")
+    token = secrets.read_token(target.admin_token)
+    if target.admin_url.startswith("http://") and not is_loopback(target.admin_url):
+        warn(printable(f"the admin token goes to {target.admin_url} unencrypted"))
+    return target.admin_url, token

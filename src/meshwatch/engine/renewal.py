@@ -1,0 +1,126 @@
+"""Renewing the credential that `meshwatch enroll` stored, and warning of any that runs out."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from meshwatch.checks.access import Access
+from meshwatch.checks.session import Session
+from meshwatch.model.errors import InputError, Missing, Unusable
+from meshwatch.model.text import brief, counted, span
+from meshwatch.protocol import doors, subjects
+from meshwatch.protocol.credentials import BadCredential, Credential
+from meshwatch.store import secrets
+from meshwatch.store.enrolment import Enrolment, Pool
+from meshwatch.wire.errors import BadAnswer, Throttled, WireError
+
+_RENEW_WITH_LEFT = 1 / 3
+_WARN_WITH_LEFT = 1 / 5
+_USUAL_LIFE = 7 * 86400
+_FIRST_RETRY, _SLOWEST_RETRY = 60, 3600
+
+
+async def renew_if_due(session: Session) -> str | None:
+    """Gives a line to show if it tried. A failure leaves the stored credential as it was."""
+    files = Enrolment(session.target)
+    if _due(session, files) is None:
+        return None
+    try:
+        if (lock := files.lock()) is None:
+            return None
+        with lock:
+            # Again, since another process may have renewed it meanwhile.
+            due = _due(session, files)
+            return await _attempt(session, files, *due) if due else None
+    except InputError as error:
+        return f"cannot renew the credential: {error}"
+
+
+def expiry_warning(session: Session) -> str | None:
+    target = session.target
+    paths = dict.fromkeys(filter(None, (target.creds, target.peer_a_creds, target.peer_b_creds)))
+    return "; ".join(filter(None, (_warning(session, path) for path in paths))) or None
+
+
+def _warning(session: Session, path: Path) -> str | None:
+    try:
+        credential = secrets.read_credential(path, allow_expired=True)
+    except Unusable:
+        return None  # The checks say what is wrong with it.
+    if credential.expires_at is None:
+        return None
+    left = credential.expires_at - time.time()
+    if left > min(_life(credential) * _WARN_WITH_LEFT, _USUAL_LIFE):
+        return None
+    when = f"expires in {span(left)}" if left > 0 else f"expired {span(-left)} ago"
+    if path == session.target.creds and _ours(session, Enrolment(session.target)):
+        return f"our credential {when}, and is not renewed yet: run `meshwatch enroll --replace`"
+    return f"the credential in {path} {when}: put a new one in its place"
+
+
+def _life(credential: Credential) -> float:
+    if credential.expires_at is None or credential.issued_at is None:
+        return _USUAL_LIFE
+    return credential.expires_at - credential.issued_at
+
+
+def _ours(session: Session, files: Enrolment) -> tuple[Credential, Pool] | None:
+    """The credential in use, if `enroll` obtained it and it is still where `enroll` put it."""
+    if session.target.creds != files.creds_path or files.creds_path.is_symlink():
+        return None
+    with suppress(InputError, Unusable):
+        credential = secrets.read_credential(files.creds_path, allow_expired=True)
+        if (pool := files.read_pool()) and credential.key.public in pool.issued:
+            return credential, pool
+    return None
+
+
+def _due(session: Session, files: Enrolment) -> tuple[Credential, Pool] | None:
+    if (ours := _ours(session, files)) is None or not _worn(ours[0]):
+        return None
+    failures, failed_at = files.read_retry()
+    return None if failures and 0 <= time.time() - failed_at < _pause(failures) else ours
+
+
+def _worn(credential: Credential) -> bool:
+    expiry = credential.expires_at
+    return expiry is not None and expiry - time.time() <= _life(credential) * _RENEW_WITH_LEFT
+
+
+def _pause(failures: int) -> float:
+    return float(min(_FIRST_RETRY * 2 ** min(failures - 1, 10), _SLOWEST_RETRY))
+
+
+async def _attempt(session: Session, files: Enrolment, old: Credential, pool: Pool) -> str:
+    # Counted as a failure first, so that a crash or a cancel cannot lead to a storm of attempts.
+    failures = files.read_retry()[0] + 1
+    files.write_retry(failures, time.time())
+    try:
+        async with Access(session) as access:
+            new = await _renewed(access, old, pool)
+    except (WireError, Missing, BadCredential) as error:
+        wait = _pause(failures)
+        if isinstance(error, Throttled) and error.retry_after:
+            while wait < error.retry_after:
+                failures += 1
+                wait = _pause(failures)
+            files.write_retry(failures, time.time())
+        return f"cannot renew the credential: {brief(str(error))}; trying again in {span(wait)}"
+    files.write_credential(new)
+    lasts = f"for {span(new.expires_at - time.time())}" if new.expires_at else "with no expiry"
+    dropped = sum(not new.permits("subscribe", subjects.inbox(key.public)) for key in pool.keys)
+    without = f", without {counted(dropped, 'key')} that the mesh left off" if dropped else ""
+    return f"renewed the credential {lasts}{without}"
+
+
+async def _renewed(access: Access, old: Credential, pool: Pool) -> Credential:
+    request = doors.credential_request(old.key, pool.keys)
+    answer = await access.http.post(access.api + doors.NODE_CREDENTIAL, request)
+    if not answer.ok:
+        raise BadAnswer(f"the door answered {answer}")
+    new = Credential.from_parts(answer.json.get("jwt"), old.key.reveal_seed())
+    if _worn(new):
+        raise BadAnswer("the new one is near its end already; is this machine's clock right?")
+    # One that the broker refuses must not replace one that still works.
+    await (await access.connect_as("renewal", new)).barrier()
+    return new
