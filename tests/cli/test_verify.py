@@ -40,8 +40,9 @@ def test_a_file_saved_on_windows_verifies(tmp_path):
         f"\r\n  {line(GOOD)} \r\n\r\n  {line(GOOD)}\r\n",
         f"\ufeff{line(GOOD)}\n\ufeff{line(GOOD)}\n",
         f"{json.dumps(GOOD, indent=2)}\n{json.dumps(GOOD, indent=4)}\n",
+        f"```json\r\n{line(GOOD)}\r\n{json.dumps(GOOD, indent=2)}\r\n```\r\n",
     ],
-    ids=["lines", "spaced", "joined files", "pretty"],
+    ids=["lines", "spaced", "joined files", "pretty", "fenced"],
 )
 def test_several_envelopes_are_each_judged(text):
     result = verify(text)

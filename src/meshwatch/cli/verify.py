@@ -62,6 +62,7 @@ def _read(file: BinaryIO) -> str:
         raise InputError(
             f"the input is not UTF-8 at byte {error.start}; save it as UTF-8"
         ) from None
+    text = re.sub(r"(?m)^```\w*[ \r]*$", "", text)  # The fence of an envelope pasted from a chat.
     if not text.strip():
         raise InputError("the input is empty: give an envelope, or JSON Lines of them")
     return text
