@@ -162,17 +162,11 @@ async def expect_echoed(
     return answer
 
 
-async def _start_outside(ctx: Context, key: KeyPair) -> Driver:
-    if not ctx.links:  # Picks the broker, and keeps a dead one from being blamed on the agent.
-        await ctx.connect("control")
-    credential, target = ctx.session.credential(), ctx.target
+def mesh_variables(ctx: Context) -> dict[str, str]:
+    """What any outside program is told of the mesh, short of a credential."""
+    target = ctx.target
     variables = {
         "MESH_URL": ctx.url,
-        "MESH_CREDS_JWT": credential.jwt,
-        "MESH_CREDS_SEED": credential.key.reveal_seed(),
-        "MESH_AGENT_SEED": key.reveal_seed(),
-        "MESH_NODE_SEED": ctx.node().reveal_seed(),
-        "MESH_API": target.api or NOWHERE,
         "PAN_REGISTRAR": target.registrar,
         "MESHWATCH_DIALECT": ctx.dialect.name,
         "MESHWATCH_PATIENCE": target.patience,
@@ -181,6 +175,20 @@ async def _start_outside(ctx: Context, key: KeyPair) -> Driver:
         "MESHWATCH_KEY_FILE": target.key_file,
         "NODE_EXTRA_CA_CERTS": target.ca_file,
     }
+    return {name: str(value) for name, value in variables.items() if value}
+
+
+async def _start_outside(ctx: Context, key: KeyPair) -> Driver:
+    if not ctx.links:  # Picks the broker, and keeps a dead one from being blamed on the agent.
+        await ctx.connect("control")
+    credential, target = ctx.session.credential(), ctx.target
+    variables = {
+        "MESH_CREDS_JWT": credential.jwt,
+        "MESH_CREDS_SEED": credential.key.reveal_seed(),
+        "MESH_AGENT_SEED": key.reveal_seed(),
+        "MESH_NODE_SEED": ctx.node().reveal_seed(),
+        "MESH_API": target.api or NOWHERE,
+    }
     if target.agent_cmd or target.sdk is None:
         command = target.agent_cmd or ()
         driver = ChildDriver(command, describe(command), ctx.tap)
@@ -188,7 +196,7 @@ async def _start_outside(ctx: Context, key: KeyPair) -> Driver:
         driver = ChildDriver(driver_command(target.sdk), target.sdk.name, ctx.tap)
     await ctx.resources.enter_async_context(driver.resources)
     try:
-        await driver.start({k: str(v) for k, v in variables.items() if v}, key.public)
+        await driver.start(mesh_variables(ctx) | variables, key.public)
     finally:
         ctx.answered_by(UnderTest.AGENT, driver.build)
     # A death or a flood explains a silence that the check met on the wire.
