@@ -129,3 +129,11 @@ async def test_a_damaged_pool_file_is_never_overwritten(server):
 async def test_it_says_when_the_target_names_another_credential(server, monkeypatch):
     monkeypatch.setenv("MESH_CREDS_FILE", server.variables()["MESH_CREDS_FILE"])
     assert "unset that" in (await enroll("--keys", 1)).output
+
+
+async def test_a_credential_put_there_by_hand_is_not_deleted(server):
+    await enroll("--keys", 1)
+    own = server.service_credential.reveal_file()
+    files().creds_path.write_text(own)
+    assert [(await enroll(*how)).exit_code for how in ([], ["--remove"])] == [2, 2]
+    assert files().creds_path.read_text() == own

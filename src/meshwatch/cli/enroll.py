@@ -4,6 +4,7 @@ import asyncio
 import re
 import sys
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 import click
@@ -145,6 +146,10 @@ async def _enrol(target: Target, files: Enrolment, pool: Pool, size: int) -> Non
 async def _remove(target: Target, files: Enrolment, pool: Pool | None) -> None:
     if pool is None:
         raise InputError(f"nothing is enrolled for this target: there is no {files.pool_path}")
+    with suppress(Unusable):  # A missing or damaged one is no loss.
+        stored = secrets.read_credential(files.creds_path, allow_expired=True)
+        if stored.key.public not in pool.issued:
+            raise InputError(f"{files.creds_path} did not come from `enroll`; move it away first")
     url, token = _admin_settings(target)
     async with Access(Session(target)) as access:
         await withdraw(AdminApi(access, url, token), files, pool)
