@@ -1,0 +1,137 @@
+"""A sender that streamed while it was allowed gets nothing back once it is blocked, and nothing of
+its own reaches the adapter's inbox, streamed or not. It is answered in the same way as an allowed
+sender, so it cannot tell. This tests the adapter's own roster, not the admission service.
+
+Upstream blocks a stranger, who is refused in any case, so a broken `contacts block` passes there.
+It watches only the echo, and takes silence for an answer that looks the same. Here the blocked
+sender's stream must open and end like any other, as that of upstream's adapter does.
+"""
+
+from dataclasses import dataclass
+
+from meshwatch.agent.adapter_agent import CHAT
+from meshwatch.agent.client import Answer, Client, Conversation
+from meshwatch.checks import adapters, needs
+from meshwatch.checks.adapters import AdapterUnderTest, adapter_under_test, mentioning
+from meshwatch.checks.check import Footprint, check
+from meshwatch.checks.context import Context
+from meshwatch.model.result import UnderTest
+from meshwatch.protocol import envelope, subjects
+from meshwatch.protocol.accept import is_queued
+from meshwatch.protocol.jsontext import Json, dig, parse_object
+from meshwatch.wire.link import Subscription
+
+ALLOWED, BLOCKED = "c15-allowed-words", "c15-blocked-words"
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A streaming request, and the frames on its task's subject."""
+
+    request: Json
+    frames: Subscription
+
+
+@check(
+    "c15",
+    "Streams go through admission",
+    sections=["11", "EXT-6"],
+    under_test=UnderTest.ADAPTER,
+    needs=[
+        *needs.MESH,
+        adapters.ADAPTER,
+        needs.TASK_FRAMES,
+        needs.grants(subscribe=[subjects.task_stream("*")]),
+    ],
+    footprint=Footprint.METERED,
+    every=600,
+    costs=adapters.COSTS,
+    keys=3,
+    deadline=adapters.DEADLINE,
+    leaves=f"three task records for 7 days; {adapters.LEAVES}",
+)
+async def streaming_admission(ctx: Context) -> str:
+    friend = await ctx.client("senders")
+    foe = Client(friend.link, ctx.identity(), ctx.dialect)
+    friendly, hostile = await friend.converse(), await foe.converse()
+    async with adapter_under_test(ctx) as adapter:
+        await adapter.start("--inbox")
+        await adapter.set_stance("allow", friend)
+        await adapter.set_stance("allow", foe)
+        await expect_echo(ctx, adapter, hostile, "control: the sender streams before it is blocked")
+        await adapter.set_stance("block", foe)
+
+        blocked = await ask_for_stream(adapter, hostile, BLOCKED)
+        usual = await expect_echo(
+            ctx, adapter, friendly, "control: an allowed sender still streams"
+        )
+        opening = await hostile.answer(blocked.request, "the blocked sender's stream to open")
+        ctx.expect_equal("the blocked sender's stream opens the same", look(opening), look(usual))
+        echoed, ending = await read_to_end(ctx, blocked, "the blocked sender's stream to end")
+        ctx.expect(
+            "the blocked sender's prompt is not run",
+            BLOCKED not in echoed,
+            expected="no echo",
+            seen=echoed or "no echo",
+            forbidden=True,
+        )
+        ctx.expect_equal("its stream ends like any other", ending, "completed")
+
+        refused = await hostile.ask(adapter.chat(foe, BLOCKED), "an answer to the blocked sender")
+        taken = await friendly.ask(adapter.chat(friend, ALLOWED), "an answer to the allowed sender")
+        ctx.expect_equal("its plain message is acknowledged the same", look(refused), look(taken))
+        await adapter.let_stragglers_in()
+        stored = await adapter.stored()
+        ctx.expect_equal(
+            "control: the allowed sender's message is in the inbox",
+            bool(mentioning(ALLOWED, stored)),
+            True,
+        )
+        filed = mentioning(BLOCKED, stored)
+        ctx.expect(
+            "nothing of the blocked sender's is", not filed, expected=[], seen=filed, forbidden=True
+        )
+    return "a blocked sender reached neither the stream nor the inbox, and could not tell"
+
+
+async def ask_for_stream(adapter: AdapterUnderTest, talk: Conversation, prompt: str) -> Turn:
+    client, task = talk.client, envelope.new_id()
+    frames = await client.link.subscribe(subjects.task_stream(task))
+    request = client.build_request(
+        adapter.id, CHAT, {"prompt": prompt}, {"stream": True}, task_id=task
+    )
+    await talk.send(request)
+    return Turn(request, frames)
+
+
+async def expect_echo(
+    ctx: Context, adapter: AdapterUnderTest, talk: Conversation, requirement: str
+) -> Answer:
+    """Stream a prompt, and give the stream's opening."""
+    turn = await ask_for_stream(adapter, talk, ALLOWED)
+    opening = await talk.answer(turn.request, "an allowed sender's stream to open")
+    adapter.expect_its_own("the stream's opening", opening.envelope)
+    echoed, _ = await read_to_end(ctx, turn, "an allowed sender's stream to end")
+    ctx.expect(requirement, ALLOWED in echoed, expected=ALLOWED, seen=echoed or "no echo")
+    return opening
+
+
+async def read_to_end(ctx: Context, turn: Turn, what: str) -> tuple[str, object]:
+    """The chunks' text, and the last frame's error or status. A chunk need not be signed."""
+    text = ""
+    async with ctx.tap.waiting(what, part="agent"):
+        while True:
+            frame = parse_object((await turn.frames.next(what, part="agent")).data) or {}
+            text += str(dig(frame, "payload", "data") or "")
+            if "error" in frame or dig(frame, "payload", "final") is True:
+                return text, frame.get("error") or dig(frame, "payload", "status")
+
+
+def look(answer: Answer) -> Json:
+    """What a sender could tell one answer from another by."""
+    return {
+        "status": dig(answer.envelope, "payload", "status"),
+        "error": envelope.error_code(answer.envelope),
+        "queued": is_queued(answer.output),
+        "at_inbox": answer.at_inbox,
+    }
