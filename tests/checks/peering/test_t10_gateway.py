@@ -2,6 +2,7 @@ from contextlib import AsyncExitStack
 
 from meshwatch.lab.node import Node
 from meshwatch.lab.parts.gateway import Gateway
+from meshwatch.lab.stage import Lab
 from meshwatch.model.result import Status
 from meshwatch.model.target import Target
 from tests.support import run_check, target_of
@@ -44,3 +45,12 @@ async def test_the_gateway_can_be_broken_and_mended(lab):
     assert (await run_check(target_of(lab), "t10")).status is Status.FAIL
     await lab.switch("gateway-rewrites-envelopes", broken=False)
     assert (await run_check(target_of(lab), "t10")).status is Status.PASS
+
+
+async def test_brokers_that_refuse_the_introduction_are_joined_by_configuration(monkeypatch):
+    async def hang_up(self):
+        raise ConnectionResetError
+
+    monkeypatch.setattr(Gateway, "_introduce", hang_up)
+    async with Lab() as lab:
+        assert (await run_check(target_of(lab), "t10")).status is Status.PASS

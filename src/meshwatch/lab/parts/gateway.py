@@ -18,6 +18,7 @@ from meshwatch.wire.tap import NoTap
 if TYPE_CHECKING:
     from meshwatch.lab.stage import Lab
 
+_INTRODUCTION_SECONDS = 2
 _JOIN_SECONDS = 30
 _INBOXES = "mesh.agent.*.inbox"
 
@@ -68,19 +69,43 @@ class Gateway(Part):
 
     async def _boot(self) -> None:
         await self._relay.aclose()
-        # Both stop first, or the survivor would find the other again by itself.
-        await asyncio.gather(self.a.stop(), self.b.stop())
-        await asyncio.gather(*(node.start(self._config(node)) for node in (self.a, self.b)))
+        await self._restart(configured=False)
         if not self.broken(DOWN) and not self.broken(ONE_CLUSTER):
-            await asyncio.wait_for(self._introduce(), _JOIN_SECONDS)
+            try:
+                async with asyncio.timeout(_INTRODUCTION_SECONDS):
+                    await self._introduce()
+                    await self._until_joined()
+            except (TimeoutError, ConnectionError):
+                await self._restart(configured=True)
+                await asyncio.wait_for(self._until_joined(), _JOIN_SECONDS)
         if self.broken(REWRITES):
             await self._start_relay()
 
+    async def _restart(self, *, configured: bool) -> None:
+        # Both stop first, or the survivor would find the other again by itself.
+        await asyncio.gather(self.a.stop(), self.b.stop())
+        await asyncio.gather(
+            self.a.start(self._config(self.a, [self.b] if configured else [])),
+            self.b.start(self._config(self.b, [])),
+        )
+
+    async def _until_joined(self) -> None:
+        """B dials last, so a message from B to A vouches for both directions."""
+        async with AsyncExitStack() as links:
+            a, b = Link(NoTap(_JOIN_SECONDS), "readiness"), Link(NoTap(_JOIN_SECONDS), "readiness")
+            for link, node in ((a, self.a), (b, self.b)):
+                links.push_async_callback(link.close)
+                await link.open(node.url, self._credential)
+            probes = await a.subscribe("probe")
+            while not probes.drain():
+                await b.publish("probe", b"")
+                await asyncio.sleep(0.005)
+
     async def _introduce(self) -> None:
         """Tell A where B is, as a node of B's cluster would. A then dials B at once, and B dials
-        back. A gateway named in the configuration is first dialled a second after start-up."""
-        address = f"{LOOPBACK}:{self.b.ports['gateway']}"
-        info = {"server_id": "lab", "gateway": self.b.name, "gateway_urls": [address]}
+        back. A gateway named in the configuration is first dialled a second after start-up, in
+        any order of starting, so that is only the fallback."""
+        info = {"server_id": "lab", "gateway": self.b.name, "gateway_urls": [_address(self.b)]}
         hello = json.dumps({"gateway": self.b.name})
         reader, writer = await asyncio.open_connection(LOOPBACK, self.a.ports["gateway"])
         try:
@@ -103,7 +128,7 @@ class Gateway(Part):
         await link.subscribe("relay.>", callback=self.lab.in_background(forward))
         await link.barrier()
 
-    def _config(self, node: Node) -> Json:
+    def _config(self, node: Node, dials: list[Node]) -> Json:
         authority = self._authority
         diversions = {
             REWRITES: (self.a, _INBOXES, "relay.mesh.agent.$1.inbox"),
@@ -125,5 +150,10 @@ class Gateway(Part):
             routes = [f"nats://{LOOPBACK}:{it.ports['route']}" for it in (self.a, self.b)]
             listen = f"{LOOPBACK}:{node.ports['route']}"
             return config | {"cluster": {"name": "peers", "listen": listen, "routes": routes}}
-        listen = f"{LOOPBACK}:{node.ports['gateway']}"
-        return config | {"gateway": {"name": node.name, "listen": listen}}
+        remotes = [{"name": it.name, "url": f"nats://{_address(it)}"} for it in dials]
+        gateway = {"name": node.name, "listen": _address(node), "gateways": remotes}
+        return config | {"gateway": gateway}
+
+
+def _address(node: Node) -> str:
+    return f"{LOOPBACK}:{node.ports['gateway']}"
