@@ -1,6 +1,5 @@
 import pytest
 
-from meshwatch.agent.client import Client
 from meshwatch.lab.parts import mailboxes, presence
 from meshwatch.lab.parts.registry import Registry
 from meshwatch.lab.stage import Lab
@@ -9,27 +8,11 @@ from meshwatch.protocol.dialect import V0_2
 from meshwatch.protocol.envelope import error_code
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.manifest import manifest, vouch
-from meshwatch.wire import jetstream
-
-
-def stranger(lab):
-    return Client(lab.bus.link, KeyPair.generate(), lab.dialect)
-
-
-async def registered(lab, node=None, **members):
-    agent = stranger(lab)
-    document = manifest(agent.id, node or agent.key, "test", lab.dialect, **members)
-    assert (await agent.register(document))["payload"]["status"] == "registered"
-    return agent
+from tests.lab.parts.clients import mailbox, registered, stranger
 
 
 async def listed(client, **filters):
     return [it["id"] for it in (await client.discover(**filters))["payload"]["agents"]]
-
-
-async def mailbox(lab, agent):
-    info = await jetstream.call(lab.bus.link, f"STREAM.INFO.{subjects.mailbox_stream(agent.id)}")
-    return info.get("config")
 
 
 async def test_a_registration_and_its_mailbox_come_and_go_together(lab):
@@ -103,6 +86,7 @@ async def test_sandbox_marks_act_apart_and_a_revoked_key_is_named_so(lab):
 
 
 async def test_past_the_cap_an_agent_registers_without_a_mailbox(lab, monkeypatch):
+    assert mailboxes.MAX_MAILBOXES == 500
     monkeypatch.setattr(mailboxes, "MAX_MAILBOXES", lab.census()["mailboxes"] + 1)
     first, second = await registered(lab), await registered(lab)
     assert await mailbox(lab, first) and not await mailbox(lab, second)

@@ -66,8 +66,8 @@ async def presence_expiry(ctx: Context) -> str:
     kept = "gone" if silent is None else "kept" if manifest(silent) == manifest(live) else "changed"
     ctx.expect_equal("a silent node's agent keeps its manifest", kept, "kept", part="registry")
     ctx.expect_equal("the silent node goes offline", status(silent), "offline")
-    listed = agent.id in await directory.find(availability="online")
-    ctx.expect_equal("the `online` filter finds its agent", listed, False, part="registry")
+    seen = "listed" if agent.id in await directory.find(availability="online") else "left out"
+    ctx.expect_equal("the `online` filter leaves its agent out", seen, "left out", part="registry")
     return "heartbeats kept the node online; without them it went offline and its manifest stayed"
 
 

@@ -22,6 +22,9 @@ _PREFIX = subjects.mailbox_stream("")
 MISSING = fault("mailbox-missing", "Agents register without getting a mailbox.", ["c11"])
 ACKS = fault("mailbox-acks", "A mailbox answers each request that it captures.", ["c11"])
 KEPT = fault("mailbox-kept", "A mailbox stays after its agent has deregistered.", ["c11"])
+UNBOUNDED = fault("mailbox-unbounded", "A mailbox has no limit on size or age.", ["c11"])
+DISCARDS_NEW = fault("mailbox-discards-new", "A full mailbox turns new mail away.", ["c11"])
+DEAF = fault("mailbox-deaf", "A mailbox is bound to a subject that nobody sends to.", ["c11"])
 
 
 class Mailboxes(Part):
@@ -55,7 +58,7 @@ class Mailboxes(Part):
                 await jetstream.call(self.lab.bus.link, purge)
 
     async def switched(self, fault: Fault) -> None:
-        if fault in (MISSING, ACKS, KEPT):
+        if fault in (MISSING, ACKS, KEPT, UNBOUNDED, DISCARDS_NEW, DEAF):
             await asyncio.gather(*map(self._settle, self._owners | self._holders()))
 
     def _holders(self) -> set[str]:
@@ -71,10 +74,10 @@ class Mailboxes(Part):
 
     def _config(self, agent: str) -> Json:
         inbox = subjects.guarded_inbox if agent in self._guarded else subjects.inbox
+        limits = {"max_age": 7 * DAY_NANOSECONDS, "max_bytes": 25 * 1024 * 1024}
         return {
-            "subjects": [inbox(agent)],
-            "max_age": 7 * DAY_NANOSECONDS,
-            "max_bytes": 25 * 1024 * 1024,
-            "discard": "old",
+            "subjects": [f"{inbox(agent)}.mail" if self.broken(DEAF) else inbox(agent)],
+            "discard": "new" if self.broken(DISCARDS_NEW) else "old",
             "no_ack": not self.broken(ACKS),
+            **({} if self.broken(UNBOUNDED) else limits),
         }
