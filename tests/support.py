@@ -1,6 +1,7 @@
 """What tests of several packages share."""
 
 import asyncio
+import json
 import os
 import subprocess
 import sys
@@ -9,6 +10,9 @@ from meshwatch.checks.attempt import attempt
 from meshwatch.checks.catalogue import all_checks
 from meshwatch.checks.session import Session
 from meshwatch.checks.survey import survey
+from meshwatch.engine.events import SweepFinished
+from meshwatch.engine.monitor import Monitor
+from meshwatch.engine.options import LoopOptions
 from meshwatch.model.result import Result, Status, UnderTest
 from meshwatch.model.target import Target, read_variables
 
@@ -57,3 +61,58 @@ def make_result(id="c16", status=Status.PASS, **fields):
         "duration_ms": 12.0,
     }
     return Result(id=id, status=status, **defaults | fields)
+
+
+class Watch:
+    """A monitor running in the test's own loop, with the events that it has told."""
+
+    def __init__(self, target, *ids, **options):
+        self.events = []
+        self._news = asyncio.Event()
+        options = LoopOptions(**{"interval": 0.1} | options)
+        self.monitor = Monitor(target, ids or list(all_checks()), options, self._hear)
+        self.board = self.monitor.board
+
+    async def __aenter__(self):
+        self._running = asyncio.create_task(self.monitor.run())
+        self._running.add_done_callback(lambda _: self._news.set())
+        return self
+
+    async def __aexit__(self, *_):
+        self.monitor.stop()
+        await self._running
+
+    def of(self, kind):
+        return [event for event in self.events if isinstance(event, kind)]
+
+    async def until(self, condition, seconds=90):
+        try:
+            async with asyncio.timeout(seconds):
+                while not condition():
+                    assert not self._running.done(), self._running.exception()
+                    self._news.clear()
+                    await self._news.wait()
+        except TimeoutError:
+            raise AssertionError(f"gave up waiting; the verdict is {self.board.verdict}") from None
+
+    async def until_verdict(self, decision):
+        await self.until(lambda: self.board.verdict.decision is decision)
+        return self.board.verdict
+
+    async def sweeps(self, count):
+        goal = len(self.of(SweepFinished)) + count
+        await self.until(lambda: len(self.of(SweepFinished)) >= goal)
+
+    def _hear(self, event):
+        self.events.append(event)
+        self._news.set()
+
+
+def write_baseline(path, **statuses):
+    path.write_text(json.dumps(statuses))
+    return path
+
+
+async def meshwatch_beside(*arguments, **options):
+    """`meshwatch`, without blocking a lab that runs in the test's own loop."""
+    return await asyncio.to_thread(meshwatch, *arguments, **options)

@@ -65,3 +65,7 @@ def test_ids_are_distinct_uuids_of_version_7():
     ids = {envelope.new_id() for _ in range(200)}
     assert len(ids) == 200
     assert {uuid.UUID(id).version for id in ids} == {7}
+
+
+def test_a_request_that_no_answer_could_name_is_not_an_envelope():
+    assert refusal(envelope.build("request", KEY) | {"id": "\ud800"}) == "INVALID_ENVELOPE"

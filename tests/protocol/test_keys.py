@@ -44,4 +44,5 @@ def test_one_wrong_letter_is_caught_and_not_quoted(key, place, letter):
 def test_other_things_are_not_public_keys():
     key = KeyPair.generate()
     others = [None, 7, "", "é" * 56, key.public.lower(), f"{key.public}\n", key.reveal_seed()]
-    assert not any(map(is_public_key, others))
+    of_no_kind = "BAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAZBO"
+    assert not any(map(is_public_key, [*others, of_no_kind]))

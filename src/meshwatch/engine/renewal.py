@@ -14,6 +14,7 @@ from meshwatch.store import secrets
 from meshwatch.store.enrolment import Enrolment, Pool
 from meshwatch.wire.errors import BadAnswer, Throttled, WireError
 
+RENEWAL_FAILED = "cannot renew the credential"
 _RENEW_WITH_LEFT = 1 / 3
 _WARN_WITH_LEFT = 1 / 5
 _USUAL_LIFE = 7 * 86400
@@ -33,7 +34,7 @@ async def renew_if_due(session: Session) -> str | None:
             due = _due(session, files)
             return await _attempt(session, files, *due) if due else None
     except InputError as error:
-        return f"cannot renew the credential: {error}"
+        return f"{RENEWAL_FAILED}: {error}"
 
 
 def expiry_warning(session: Session) -> str | None:
@@ -105,7 +106,7 @@ async def _attempt(session: Session, files: Enrolment, old: Credential, pool: Po
                 failures += 1
                 wait = _pause(failures)
             files.write_retry(failures, time.time())
-        return f"cannot renew the credential: {brief(str(error))}; trying again in {span(wait)}"
+        return f"{RENEWAL_FAILED}: {brief(str(error))}; trying again in {span(wait)}"
     files.write_credential(new)
     lasts = f"for {span(new.expires_at - time.time())}" if new.expires_at else "with no expiry"
     dropped = sum(not new.permits("subscribe", subjects.inbox(key.public)) for key in pool.keys)

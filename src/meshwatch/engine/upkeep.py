@@ -12,7 +12,7 @@ from meshwatch.checks.session import Session
 from meshwatch.engine import clock
 from meshwatch.engine.events import Event, MeshSurveyed, Notice
 from meshwatch.engine.pacing import OverQuota, Pacer
-from meshwatch.engine.renewal import expiry_warning, renew_if_due
+from meshwatch.engine.renewal import RENEWAL_FAILED, expiry_warning, renew_if_due
 from meshwatch.model.errors import InputError, Missing, Unusable
 from meshwatch.model.result import Traffic
 from meshwatch.model.target import is_loopback, read_setting
@@ -76,7 +76,7 @@ class Upkeep:
             return []
         news = await renew_if_due(self._session)
         return [
-            *([Notice("renewal", news, warning=False)] if news else []),
+            *([Notice("renewal", news, warning=news.startswith(RENEWAL_FAILED))] if news else []),
             Notice("expiry", expiry_warning(self._session)),
         ]
 

@@ -181,7 +181,7 @@ class Rollout:
     def _waits(self, now: float) -> Iterator[Verdict]:
         board = self._board
         required = [row for row in board.rows.values() if self._is_required(row.check)]
-        if waiting := [row for row in required if row.check.id not in self._passed]:
+        if waiting := [row for row in board.rows.values() if self._is_awaited(row)]:
             ids = [row.check.id for row in waiting]
             why = next((f" ({row.deferred})" for row in waiting if row.deferred), "")
             yield _hold(f"waiting for {_few(ids)}{why}", *ids)
@@ -200,6 +200,13 @@ class Rollout:
         since = f' since "{board.marker.text}"' if board.marker else ""
         sweeps = counted(board.options.sweeps, "clean sweep")
         return Verdict(Decision.PROCEED, f"{counted(passing, 'check')} passed in {sweeps}{since}")
+
+    def _is_awaited(self, row: Row) -> bool:
+        if self._is_required(row.check):
+            return row.check.id not in self._passed
+        # The others need not pass, but one that has not ended yet could still be a new red.
+        unheard = row.check.id not in self._tracks and not row.deferred
+        return unheard and loops(row.check, self._board.target)
 
     def _is_required(self, check: CheckInfo) -> bool:
         return self._board.expected(check.id) is Status.PASS and loops(check, self._board.target)

@@ -11,8 +11,11 @@ from meshwatch.protocol.keys import SEED_PATTERN
 
 REDACTED = "<redacted>"
 _SECRET_VALUES = re.compile(f"{SEED_PATTERN}|(?<![A-Za-z0-9_-]){JWT_PATTERN}")
-_SECRET_MEMBERS = re.compile(
-    r'("(?:\w{1,20}_)?(?:token|secret|seed|password|jwt|creds)"\s{0,9}:\s{0,9}")(?:[^"\\]|\\.)++'
+_SECRET_NAME = r"(?:\w{1,20}_)?(?:token|secret|seed|password|jwt|creds)"
+_SECRET_MEMBERS = (
+    re.compile(rf'("{_SECRET_NAME}"\s{{0,9}}:\s{{0,9}}")(?:[^"\\]|\\.)++'),
+    # The same in JSON that is quoted inside a JSON string.
+    re.compile(rf'(\\"{_SECRET_NAME}\\" {{0,9}}: {{0,9}}\\")[^"\\]++'),
 )
 _URL_LOGIN = re.compile(r"(?<=://)[^/@\s\"]++(?=@)")
 
@@ -32,7 +35,8 @@ class Secret:
 
 def redact(text: str) -> str:
     """Blank seeds, JWTs, logins in URLs and JSON members named like secrets."""
-    text = _SECRET_MEMBERS.sub(rf"\1{REDACTED}", text)
+    for members in _SECRET_MEMBERS:
+        text = members.sub(rf"\1{REDACTED}", text)
     return _URL_LOGIN.sub(REDACTED, _SECRET_VALUES.sub(REDACTED, text))
 
 

@@ -82,6 +82,10 @@ def read(data: bytes | str) -> Json:
             raise ProtocolError("INVALID_ENVELOPE", f"`{name}` is missing or not text")
     if not isinstance(envelope.get("trace"), dict):
         raise ProtocolError("INVALID_ENVELOPE", "`trace` is missing or not an object")
+    try:  # An answer repeats these, and must be signable.
+        jsontext.canonical([envelope["id"], envelope["from"], envelope["trace"]])
+    except BadJson as error:
+        raise ProtocolError("INVALID_ENVELOPE", str(error)) from None
     if envelope["v"].split(".")[0] != "0":
         raise ProtocolError("INVALID_VERSION", "only major version 0 is spoken")
     return envelope

@@ -64,7 +64,10 @@ def public_bytes(public: object) -> bytes:
     """The 32 bytes of a public key of any kind."""
     if not isinstance(public, str):
         raise BadKey("not a public key: it is not text")
-    return _unspell(public, 33, "public key")[1:]
+    raw = _unspell(public, 33, "public key")
+    if public[0] not in "UAON" or raw[0] & 7:
+        raise BadKey("not a public key: it is of no known kind")
+    return raw[1:]
 
 
 def is_public_key(text: object) -> bool:

@@ -35,7 +35,7 @@ def builds_of(results: Iterable[Result]) -> dict[str, str]:
 
 
 def describe_builds(builds: Mapping[str, str]) -> str:
-    return "; ".join(f"{subject}: {build}" for subject, build in builds.items()) or "none"
+    return printable("; ".join(f"{part}: {build}" for part, build in builds.items())) or "none"
 
 
 def status_word(status: Status) -> str:
@@ -58,6 +58,10 @@ def result_line(result: Result) -> str:
 
 def explanation(result: Result) -> Iterator[str]:
     """What a reader needs beside a result that is not a plain pass."""
+    return map(printable, _explain(result))
+
+
+def _explain(result: Result) -> Iterator[str]:
     if result.status is not Status.PASS:
         yield result.detail
     if result.status.is_red:
@@ -66,7 +70,7 @@ def explanation(result: Result) -> Iterator[str]:
             links = ((sections.label(it), sections.url(it)) for it in result.sections)
             yield from (f"{label} {url}" for label, url in links if url)
     if drift := result.drift:
-        yield printable(f"drift at {drift.where}: expected {drift.expected}, saw {drift.seen}")
+        yield f"drift at {drift.where}: expected {drift.expected}, saw {drift.seen}"
 
 
 def summary(results: Sequence[Result]) -> str:

@@ -11,7 +11,6 @@ import threading
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -83,8 +82,12 @@ class History:
     def add(self, entries: Iterable[tuple[Run, Result | None]]) -> None:
         """Store runs, each with its evidence, in one transaction."""
         with self._writing():
+            grown = set()
             for run, result in entries:
                 self._add(run, result)
+                grown.add((run.check, run.status.is_red))
+            for check, red in grown:
+                self._prune(check, red)
 
     def mark(self, marker: Marker, latencies: dict[str, float] | None = None) -> None:
         """Store a marker, and with it each check's latency so far, which retention would lose."""
@@ -181,7 +184,7 @@ class History:
 
     def _add(self, run: Run, result: Result | None) -> None:
         execute, red = self._db.execute, run.status.is_red
-        record = json.dumps(dump(replace(run, id=0)))
+        record = json.dumps(dump(run))
         number = execute(
             "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?)", (run.check, red, run.at, record)
         ).lastrowid
@@ -196,7 +199,6 @@ class History:
             execute("INSERT INTO regressions VALUES (?, ?, ?)", (number, good, run.check))
             regressed = True
         execute("INSERT OR REPLACE INTO latest VALUES (?, ?, ?)", (run.check, good, regressed))
-        self._prune(run.check, red)
 
     def _prune(self, check: str, red: bool) -> None:
         names = {"check": check, "red": red}

@@ -38,10 +38,15 @@ class Ledger:
                 if self._shared:
                     self._charges = [load(Charge, entry) for entry in read_json(self._path)]
             before = [dump(charge) for charge in self._charges]
-            yield self._charges
-            if (after := [dump(charge) for charge in self._charges]) != before:
-                try:
-                    write_atomically(self._path, json.dumps(after), durable=False)
-                    self._shared = True
-                except InputError:
-                    self._shared = False
+            try:
+                yield self._charges
+            finally:
+                if (after := [dump(charge) for charge in self._charges]) != before:
+                    self._save(after)
+
+    def _save(self, charges: object) -> None:
+        try:
+            write_atomically(self._path, json.dumps(charges), durable=False)
+            self._shared = True
+        except InputError:
+            self._shared = False

@@ -166,6 +166,8 @@ def explain(error: BaseException) -> str:
         error = error.certificate_error
     elif isinstance(error, aiohttp.ClientConnectorError):
         error = error.os_error
+    elif isinstance(error.__cause__, ssl.SSLError):
+        error = error.__cause__
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"bad certificate: {error.verify_message} (name a private CA with --ca-file)"
     if isinstance(error, ssl.SSLError):

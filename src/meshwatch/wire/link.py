@@ -160,6 +160,14 @@ class Link:
         if tapped:
             self.tap.record("out", "nats", self.label, subject, data, reply=reply)
 
+    async def announce(self, subject: str, size: int) -> None:
+        """Send only the line that introduces a message of `size` bytes, so that the broker judges
+        the size and not our client. The link is of no use afterwards."""
+        self._preflight("publish", subject)
+        self.tap.record("out", "note", self.label, subject, f"announces {size} bytes".encode())
+        await self._connection._send_command(f"PUB {subject} {size}\r\n".encode())
+        await self._connection._flush_pending()
+
     async def subscribe(
         self,
         *patterns: str,

@@ -14,6 +14,8 @@ from meshwatch.wire.errors import Silence
 
 MAX_MESSAGES = 2000
 MAX_BODY = 32 * 1024
+# Well past the cut, so that no secret is split by it, and a long JWT leaves room for what follows.
+_SCRUBBED_BYTES = 8 * MAX_BODY
 
 
 class Tap:
@@ -68,8 +70,7 @@ class Tap:
         if len(self.messages) >= MAX_MESSAGES:
             self.dropped += 1
             return
-        # Scrubbed past the cut first, so that no secret is split into an unrecognisable half.
-        body = self.scrub(data[: 2 * MAX_BODY].decode(errors="replace"))[:MAX_BODY]
+        body = self.scrub(data[:_SCRUBBED_BYTES].decode(errors="replace"))[:MAX_BODY]
         verbatim = body.encode() == data
         message = Message(
             seq=self._seq,

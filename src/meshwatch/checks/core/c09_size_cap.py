@@ -19,7 +19,6 @@ from meshwatch.checks.context import Context
 from meshwatch.model.result import UnderTest
 from meshwatch.wire.errors import Silence, Unreachable
 from meshwatch.wire.link import Link
-from meshwatch.wire.overrun import announce
 
 ONE_MB = range(1_000_000, 1024 * 1024 + 1)
 VIOLATION = "maximum payload violation"
@@ -48,7 +47,7 @@ async def size_cap(ctx: Context) -> str:
 
 async def expect_refused(ctx: Context, control: Link, size: int) -> None:
     link = await ctx.connect("oversized", probing=True)
-    await announce(link, link.new_inbox(), size)
+    await link.announce(link.new_inbox(), size)
     with suppress(Silence):
         async with ctx.tap.waiting("the broker's refusal"):
             await link.until(lambda: bool(link.server_errors))

@@ -10,7 +10,7 @@ from meshwatch.lab.authority import Permissions
 from meshwatch.lab.faults import Fault, fault
 from meshwatch.lab.node import Node
 from meshwatch.lab.part import Part
-from meshwatch.protocol.jsontext import Json
+from meshwatch.protocol.jsontext import Json, dig, parse_object
 from meshwatch.wire import jetstream
 from meshwatch.wire.errors import WireError
 from meshwatch.wire.link import Link
@@ -26,7 +26,7 @@ _READY_SECONDS = 60
 ADMITS_ANONYMOUS = fault(
     "broker-admits-anonymous",
     "The broker runs without its operator and lets anyone in.",
-    ["c16"],
+    ["c16", "c17", "c19", "t03"],
     per_node=True,
 )
 DOWN = fault("broker-down", "The broker is not running.", ["c01", "c09", "c16"], per_node=True)
@@ -77,8 +77,8 @@ class Brokers(Part):
         if fault.per_node:
             await self._restart_changed_nodes()
         elif fault is DIVERTS_EVENTS:
-            diverted = {"mesh.event.>": "mesh.diverted.>"} if self.broken(fault) else {}
-            self.lab.authority.mappings = diverted
+            diverted = {"mesh.event.*.*": "mesh.diverted.$1.$2"}
+            self.lab.authority.mappings = diverted if self.broken(fault) else {}
             await self.push_account()
         elif fault is REFUSES_EVERYONE:
             # The services' own credential is dated far ahead, so the lab can still be mended.
@@ -102,9 +102,11 @@ class Brokers(Part):
             if not faults & {DOWN, ADMITS_ANONYMOUS}:
                 link = await Link(NoTap(), "system").open(node.url, self._system)
                 try:
-                    await link.request("$SYS.REQ.CLAIMS.UPDATE", claims)
+                    answer = await link.request("$SYS.REQ.CLAIMS.UPDATE", claims)
                 finally:
                     await link.close()
+                if refusal := dig(parse_object(answer.data), "error"):
+                    raise RuntimeError(f"{node.name} refused the account: {refusal}")
 
     async def roll(self) -> None:
         """Restart each broker in turn through lame-duck mode, as an upgrade would."""

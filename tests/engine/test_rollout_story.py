@@ -1,0 +1,83 @@
+"""The whole rehearsal on a real three-node cluster, driven by an operator's commands."""
+
+import json
+import shutil
+
+from meshwatch.engine import events
+from meshwatch.engine.events import Decision
+from meshwatch.lab.parts.brokers import Brokers
+from meshwatch.lab.stage import Lab
+from meshwatch.model.result import Status
+from meshwatch.store.bundle import read_bundle
+from meshwatch.store.places import shipped
+from tests.support import Watch, meshwatch_beside, run_check, target_of
+
+
+async def test_mark_roll_break_roll_back_export_mend_mark_proceed(tmp_path):
+    baseline = shutil.copy(shipped("expectations.json"), tmp_path)
+    async with (
+        Lab(nodes=3) as lab,
+        Watch(target_of(lab, baseline=tmp_path / "expectations.json"), interval=2) as watch,
+    ):
+
+        async def command(*arguments, code=0):
+            done = await meshwatch_beside(*arguments, env=lab.variables(), cwd=tmp_path)
+            assert done.returncode == code, done.stdout + done.stderr
+            return done.stdout
+
+        async def mark(text):
+            await command("mark", text)
+            await watch.until(lambda: watch.board.marker and watch.board.marker.text == text)
+
+        await mark("deploy 0.6.2")
+        await command("lab", "roll")
+        await watch.until(
+            lambda: sum("restarted" in it.marker.text for it in watch.of(events.Marked)) == 3
+        )
+        await watch.until_verdict(Decision.PROCEED)
+        assert Decision.ROLL_BACK not in {
+            it.verdict.decision for it in watch.of(events.VerdictChanged)
+        }
+        assert any("lame-duck" in it.marker.text for it in watch.of(events.Marked))
+
+        await command("lab", "break", "broker-admits-anonymous", "--node", "2")
+        verdict = await watch.until_verdict(Decision.ROLL_BACK)
+        assert "on node-2 at" in verdict.reason
+        gate = json.loads(
+            await command(
+                "gate", "--only", "c16", "--format", "json", "--baseline", baseline, code=1
+            )
+        )
+        assert (gate["verdict"], gate["nodes"]) == ("ROLL BACK", ["node-2"])
+        assert [(node["name"], node["status"]) for node in gate["results"][0]["nodes"]] == [
+            ("node-1", "pass"),
+            ("node-2", "fail"),
+            ("node-3", "pass"),
+        ]
+
+        await command("export", "handover.json")
+        bundle = read_bundle(tmp_path / "handover.json")
+        good, bad = bundle.history.regression("c16")
+        assert good.status is Status.PASS
+        assert bad.red_nodes == ["node-2"]
+        assert "deploy 0.6.2" in [marker.text for marker in bundle.history.markers()]
+
+        await command("lab", "mend", "broker-admits-anonymous")
+        assert watch.board.verdict.decision is Decision.ROLL_BACK
+        await mark("rolled back")
+        await watch.until_verdict(Decision.PROCEED)
+
+
+async def test_a_broken_route_shows_only_when_each_pair_is_tried():
+    async with Lab(nodes=3) as lab:
+        await lab.switch("broker-route-drops-events", broken=True, node=2)
+        alone = target_of(lab, urls=(lab.part(Brokers).nodes[0].ws_url,))
+        assert (await run_check(alone, "c01")).status is Status.PASS
+        assert "node-2" in (await run_check(target_of(lab, patience=2), "c01")).red_nodes
+
+        env = lab.variables() | {"MESH_WS_URL": alone.urls[0]}
+        for flags, nodes in (([], 0), (["--discover-nodes"], 3)):
+            done = await meshwatch_beside(
+                "run", "--only", "c16", "--format", "json", *flags, env=env
+            )
+            assert len(json.loads(done.stdout)["results"][0]["nodes"]) == nodes

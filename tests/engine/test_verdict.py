@@ -1,0 +1,214 @@
+from pathlib import Path
+
+import pytest
+
+from meshwatch.checks.index import check_index
+from meshwatch.engine import events
+from meshwatch.engine.board import Board
+from meshwatch.engine.events import Decision
+from meshwatch.engine.incidents import Incidents
+from meshwatch.engine.options import LoopOptions
+from meshwatch.engine.verdict import Rollout
+from meshwatch.model.result import BUILT_IN, Cause, Drift, NodeResult, Status
+from meshwatch.model.target import Target
+from meshwatch.model.timeline import Run
+from meshwatch.store.baseline import Baseline
+from tests.support import make_result
+
+WRONG = {"status": Status.FAIL, "cause": Cause.VIOLATION, "part": "tasks"}
+SILENT = {"status": Status.FAIL, "cause": Cause.SILENCE, "part": "registry"}
+FORBIDDEN = {"status": Status.FAIL, "cause": Cause.FORBIDDEN, "part": "broker"}
+
+
+class Story:
+    """A rollout on a clock of the test's own, five seconds a sweep."""
+
+    def __init__(self, *ids, baseline=None):
+        self.ids = ids or ("c02", "c16")
+        checks = [check_index()[id] for id in self.ids]
+        self.board = Board(
+            Target("prod", "config", urls=("ws://127.0.0.1:1",)), checks, LoopOptions()
+        )
+        entries = dict.fromkeys(self.ids, Status.PASS) if baseline is None else baseline
+        self.board.apply(events.BaselineLoaded(Baseline(Path("b.json"), True, {}, entries)))
+        self.rollout = Rollout(self.board)
+        self.now = 1000.0
+
+    def result(self, id, disturbed=False, in_outage=False, **fields):
+        result = make_result(id, under_test=check_index()[id].under_test, **fields)
+        run = Run.of(result, disturbed=disturbed, in_outage=in_outage)
+        self.board.apply(events.CheckFinished(result, run, self.now))
+        self.rollout.observe(run, self.now)
+
+    def sweep(self, times=1, without=(), **outcomes):
+        for _ in range(times):
+            self.now += 5
+            round = self.rollout.round
+            for id in self.ids:
+                if id not in without:
+                    self.result(id, **outcomes.get(id, {}))
+            self.rollout.swept(round)
+        return self.verdict
+
+    @property
+    def verdict(self):
+        return self.rollout.verdict(self.now)
+
+
+def on_nodes(red):
+    return tuple(
+        NodeResult(name, "ws://x", "2.9.10", Status.ERROR if name == red else Status.PASS)
+        for name in "abc"
+    )
+
+
+def test_it_proceeds_after_three_clean_sweeps_and_not_before():
+    story = Story()
+    assert story.sweep(2).decision is Decision.HOLD
+    assert story.sweep().decision is Decision.PROCEED
+
+
+def test_it_waits_for_a_metered_check_that_the_baseline_has_passing():
+    story = Story()
+    assert "waiting for c02" in story.sweep(5, without=["c02"]).reason
+    assert story.sweep().decision is Decision.PROCEED
+
+
+def test_it_waits_for_a_new_check_which_could_still_be_red():
+    story = Story(baseline={"c16": Status.PASS})
+    assert "waiting for c02" in story.sweep(5, without=["c02"]).reason
+    assert "does not record it" in story.sweep(5, c02=WRONG).reason
+
+
+def test_a_regression_holds_once_and_rolls_back_when_it_repeats():
+    story = Story()
+    story.sweep(3)
+    assert story.sweep(c02=WRONG).decision is Decision.HOLD
+    assert story.sweep(c02=WRONG).decision is Decision.ROLL_BACK
+
+
+def test_only_the_operators_marker_clears_a_roll_back():
+    story = Story()
+    story.sweep(2, c02=WRONG)
+    assert story.sweep(30).decision is Decision.ROLL_BACK
+    story.rollout.shaken()
+    story.rollout.restart()
+    assert story.sweep(30).decision is Decision.ROLL_BACK
+    story.rollout.operator_marked()
+    assert story.verdict.decision is Decision.HOLD
+    assert story.sweep(3).decision is Decision.PROCEED
+
+
+def test_a_passing_rerun_does_not_erase_a_wrong_answer():
+    story = Story()
+    story.sweep(c02=WRONG)
+    verdict = story.sweep(30)
+    assert (verdict.decision, verdict.checks) == (Decision.HOLD, ("c02",))
+    assert "flapping" in verdict.reason
+
+
+def test_an_automatic_marker_restarts_the_count():
+    story = Story()
+    story.sweep(3)
+    story.rollout.restart()
+    assert story.sweep(2).decision is Decision.HOLD
+    assert story.sweep().decision is Decision.PROCEED
+
+
+@pytest.mark.parametrize("baseline", [None, {}, {"c02": Status.PASS, "c16": Status.FAIL}])
+def test_a_forbidden_success_rolls_back_at_once_whatever_the_baseline(baseline):
+    verdict = Story(baseline=baseline).sweep(c16=FORBIDDEN | {"nodes": on_nodes("b")})
+    assert (verdict.decision, verdict.nodes) == (Decision.ROLL_BACK, ("b",))
+
+
+def test_silence_holds_until_it_outlasts_the_settle_time():
+    story = Story()
+    assert story.sweep(12, c02=SILENT).decision is Decision.HOLD
+    assert story.sweep(c02=SILENT).decision is Decision.ROLL_BACK
+
+
+def test_an_unexplained_silence_flaps_for_a_while_and_is_then_forgiven():
+    story = Story()
+    story.sweep(c02=SILENT)
+    assert "flapping" in story.sweep(5).reason
+    assert story.sweep(5).decision is Decision.PROCEED
+
+
+def test_a_long_roll_is_three_short_silences_and_ends_in_proceed():
+    story = Story()
+    for node in "abc":
+        down = {"status": Status.ERROR, "cause": Cause.UNREACHABLE, "nodes": on_nodes(node)}
+        for _ in range(8):
+            c02 = WRONG | {"disturbed": True} if node == "b" else {}
+            assert story.sweep(c16=down | {"disturbed": True}, c02=c02).decision is Decision.HOLD
+    assert story.sweep(3).decision is Decision.PROCEED
+
+
+def test_a_node_that_stays_down_rolls_back_by_name():
+    down = {"status": Status.ERROR, "cause": Cause.UNREACHABLE, "nodes": on_nodes("b")}
+    verdict = Story().sweep(14, c16=down | {"disturbed": True})
+    assert (verdict.decision, verdict.nodes) == (Decision.ROLL_BACK, ("b",))
+
+
+def test_an_unreachable_mesh_only_ever_holds():
+    story = Story()
+    story.sweep(3)
+    story.board.apply(events.BrokersSeen((), ("a",), "connection refused", story.now))
+    lost = {"status": Status.ERROR, "cause": Cause.UNREACHABLE, "in_outage": True}
+    verdict = story.sweep(100, c16=lost, without=["c02"])
+    assert verdict.decision is Decision.HOLD
+    assert "unreachable" in verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("outcome", "reason"),
+    [
+        ({"status": Status.SKIP, "cause": Cause.MISSING}, "lost coverage"),
+        (
+            {"status": Status.NOT_VALIDATED, "cause": Cause.UNUSABLE, "part": "credential"},
+            "our credential",
+        ),
+        ({"status": Status.ERROR, "cause": Cause.BUG}, "is red"),
+        ({"drift": Drift("message 3", "a", "b", 1)}, "drifted"),
+    ],
+)
+def test_these_hold_however_long_they_last(outcome, reason):
+    story = Story()
+    story.sweep(3)
+    verdict = story.sweep(50, c02=outcome)
+    assert verdict.decision is Decision.HOLD
+    assert reason in verdict.reason
+
+
+def test_a_red_that_the_baseline_records_does_not_hold():
+    story = Story(baseline={"c02": Status.FAIL, "c16": Status.PASS})
+    assert story.sweep(3, c02=WRONG).decision is Decision.PROCEED
+
+
+def test_no_baseline_holds():
+    assert "no baseline" in Story(baseline={}).sweep(5).reason
+
+
+def test_old_greens_take_a_go_ahead_back_and_the_count_starts_again():
+    story = Story()
+    story.sweep(3)
+    story.now += 3600
+    assert "stale" in story.verdict.reason
+    assert story.sweep().decision is Decision.HOLD
+
+
+def test_offline_and_built_in_passes_never_proceed():
+    verdict = Story("f01", "c04").sweep(10, c04={"builds": {"agent": BUILT_IN}})
+    assert (verdict.decision, verdict.final) == (Decision.HOLD, True)
+
+
+def test_reds_with_one_cause_are_one_incident_that_rings_once():
+    story = Story("c02", "c14", "c16")
+    incidents, rung = Incidents(story.board), []
+    for outcomes in ({"c02": SILENT}, {"c02": SILENT, "c14": SILENT}, {}, {"c14": SILENT}):
+        story.sweep(**outcomes)
+        change = incidents.update(story.now)
+        story.board.apply(change)
+        rung += change.opened
+        assert [it.checks for it in change.incidents] == ([tuple(outcomes)] if outcomes else [])
+    assert [incident.part for incident in rung] == ["registry"]

@@ -1,0 +1,57 @@
+rule_files: [../../deploy/alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a healthy watcher raises nothing
+    interval: 1m
+    input_series:
+      - {series: 'up{job="meshwatch", instance="a"}', values: 1x30}
+      - {series: 'meshwatch_last_sweep_timestamp_seconds{job="meshwatch", instance="a"}', values: 0+60x30}
+      - {series: 'meshwatch_verdict{target="prod", verdict="roll_back"}', values: 0x30}
+      - {series: 'meshwatch_verdict{target="prod", verdict="hold"}', values: 1 1 1 0x27}
+      - {series: 'meshwatch_check_regression{target="prod", check="c16"}', values: 0 1 0x28}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 3m, exp_samples: []}
+      - {expr: ALERTS, eval_time: 25m, exp_samples: []}
+
+  - name: a sick mesh raises each of its alerts
+    interval: 1m
+    input_series:
+      - {series: 'up{job="meshwatch", instance="a"}', values: 1x30}
+      - {series: 'meshwatch_verdict{target="prod", verdict="roll_back"}', values: 1x30}
+      - {series: 'meshwatch_verdict{target="eu", verdict="hold"}', values: 1x30}
+      - {series: 'meshwatch_mesh_reachable{target="eu"}', values: 0x30}
+      - {series: 'meshwatch_check_regression{target="prod", check="c16"}', values: 1x30}
+      - {series: 'meshwatch_node_status{target="prod", check="c16", node="b", status="fail"}', values: 1x30}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="MeshwatchRollBack"}', value: 1}
+          - {labels: '{alertname="MeshwatchRegression"}', value: 1}
+          - {labels: '{alertname="MeshwatchNodeRed"}', value: 1}
+          - {labels: '{alertname="MeshwatchMeshUnreachable"}', value: 1}
+          - {labels: '{alertname="MeshwatchHolding"}', value: 1}
+
+  - name: a watcher that is down, stuck or gone is silent
+    interval: 1m
+    input_series:
+      - {series: 'up{job="meshwatch", instance="down"}', values: 1 0x29}
+      - {series: 'up{job="meshwatch", instance="stuck"}', values: 1x30}
+      - {series: 'meshwatch_last_sweep_timestamp_seconds{job="meshwatch", instance="stuck"}', values: 0x30}
+      - {series: 'up{job="meshwatch", instance="gone"}', values: 1 1 stale}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="MeshwatchSilent", alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{instance="down"}', value: 1}
+          - {labels: '{instance="stuck"}', value: 1}
+          - {labels: '{instance="gone"}', value: 1}
+
+  - name: so is having no watcher at all
+    interval: 1m
+    input_series: []
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="MeshwatchSilent", alertstate="firing"})
+        eval_time: 5m
+        exp_samples: [{labels: '{}', value: 1}]
