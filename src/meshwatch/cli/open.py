@@ -1,0 +1,32 @@
+"""`meshwatch open`."""
+
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from meshwatch.cli.view import theme_option
+from meshwatch.store.bundle import read_bundle
+from meshwatch.store.config import load_config
+
+EXAMPLES = """\b
+Example:
+  meshwatch export --target prod incident.json && meshwatch open incident.json
+"""
+
+
+@click.command("open", epilog=EXAMPLES)
+@click.argument("file", metavar="BUNDLE", type=click.Path(path_type=Path))
+@theme_option
+def command(file: Path, theme: str | None) -> None:
+    """Show a bundle in the view's screens. Nothing is contacted and nothing is live."""
+    from meshwatch.tui.app import ViewApp
+    from meshwatch.tui.keys import Keymap
+    from meshwatch.tui.launch import show
+    from meshwatch.tui.replay import Replay
+    from meshwatch.tui.themes import Themes
+
+    config, bundle = load_config(), read_bundle(file)
+    with closing(bundle.history):
+        app = ViewApp(Replay(bundle), Keymap(config), Themes(theme, config.theme))
+        raise SystemExit(show(app))

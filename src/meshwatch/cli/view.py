@@ -1,0 +1,67 @@
+"""`meshwatch view`, which is also plain `meshwatch`."""
+
+from dataclasses import replace
+from functools import partial
+
+import click
+
+from meshwatch.cli.options import TargetChoice, loop_options, selection_options, target_options
+from meshwatch.engine.options import LoopOptions
+from meshwatch.engine.selection import Selection
+from meshwatch.store.baseline import load_baseline
+from meshwatch.store.config import load_config
+
+EXAMPLES = """\b
+Examples:
+  meshwatch                                  a lab of its own, to try things on
+  meshwatch --target prod --readonly
+  meshwatch --lab --nodes 3 --interval 2
+  meshwatch --url wss://mesh.example.com --creds mesh.creds --suite core
+"""
+theme_option = click.option(
+    "--theme",
+    metavar="NAME",
+    help="dark, light, high-contrast, colour-blind-safe or one of your own.",
+)
+
+
+@click.command("view", epilog=EXAMPLES)
+@target_options(checks=True)
+@selection_options
+@loop_options()
+@click.option(
+    "--readonly",
+    is_flag=True,
+    help="Allow no baseline update, marker, lasting check, lab fault or live send.",
+)
+@theme_option
+def command(
+    where: TargetChoice, selection: Selection, loop: LoopOptions, readonly: bool, theme: str | None
+) -> None:
+    """Run the checks in a loop and show them live. With no target, it opens on the lab."""
+    # Imported here, so that help and completion stay quick.
+    from meshwatch.tui.app import ViewApp
+    from meshwatch.tui.keys import Keymap
+    from meshwatch.tui.launch import show
+    from meshwatch.tui.themes import Themes
+    from meshwatch.tui.watch import Watch
+
+    config, checks = load_config(), selection.checks()
+    if where.resolve().source == "none":
+        where = replace(where, lab=True)
+
+    def watch(choice: TargetChoice) -> Watch:
+        target = choice.resolve()
+        load_baseline(target)  # A broken one is named before anything starts.
+        return Watch(target, partial(choice.opened, checks), checks, loop)
+
+    # Settings on the command line are for its own target only.
+    choices = {name: TargetChoice(name) for name in config.targets} | {where.resolve().name: where}
+    app = ViewApp(
+        watch(where),
+        Keymap(config),
+        Themes(theme, config.theme),
+        readonly=readonly,
+        targets={name: partial(watch, choice) for name, choice in choices.items()},
+    )
+    raise SystemExit(show(app))

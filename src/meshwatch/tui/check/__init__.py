@@ -1,0 +1,1 @@
+"""One check, opened: its steps, its envelopes, what changed and its history."""

@@ -1,0 +1,146 @@
+"""The messages of a run, as a list and one at a time."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import NamedTuple
+
+from rich.cells import chop_cells
+from rich.highlighter import JSONHighlighter
+from rich.text import Text
+
+from meshwatch.model.result import Message, Result
+from meshwatch.model.text import counted
+from meshwatch.protocol import jsontext
+from meshwatch.protocol.diagnosis import diagnose
+from meshwatch.protocol.dialect import Dialect
+from meshwatch.tui import ink
+from meshwatch.tui.ink import BLANK, apart, field, heading, line, wrapped
+from meshwatch.tui.lines import Entry
+
+LONGEST_BODY = 64 * 1024
+MOST_BODY_LINES = 2000
+_HIGHLIGHTED = 500
+_ARROWS = {"out": ("→", "accent"), "in": ("←", "pass")}
+
+
+class MessageFace(NamedTuple):
+    message: Message
+    blamed: bool
+
+    def draw(self, width: int) -> Text:
+        it = self.message
+        arrow = ("·", "muted") if it.kind == "note" else _ARROWS[it.direction]
+        left = line(
+            ("✗" if self.blamed else " ", "fail.strong"),
+            (f"{f'#{it.seq}':>4}{it.at_ms:>8.1f} ms ", "muted"),
+            arrow,
+            " ",
+            ink.fitted(line((it.link, "muted")), 10 if width < 100 else 18),
+            f" {_shortened(it.subject) if width < 120 else it.subject}",
+            (f": {it.body[:200]}" if it.kind == "note" and it.body else "", "muted"),
+        )
+        status = f"{it.status} " if it.status is not None else ""
+        kind = "" if it.kind == "note" else f"{it.kind} {ink.size(it.size):>7}"
+        return apart(left, line((status, "warn"), (kind, "muted")), width - 1)
+
+
+def listing(result: Result | None) -> list[Entry]:
+    if result is None or not result.messages:
+        return [Entry(None, line(("This run has no messages.", "muted")))]
+    marked = blamed(result)
+    return [
+        Entry(index, MessageFace(message, index in marked))
+        for index, message in enumerate(result.messages)
+    ]
+
+
+def blamed(result: Result) -> list[int]:
+    """Where the messages of the failed steps are among all."""
+    numbers = {seq for step in result.steps if step.ok is False for seq in step.messages}
+    return [index for index, message in enumerate(result.messages) if message.seq in numbers]
+
+
+def body_lines(body: str) -> tuple[list[str], bool]:
+    """A body as lines, and whether it is JSON, which is then indented."""
+    body = body[:LONGEST_BODY]
+    try:
+        return json.dumps(jsontext.parse(body), indent=2, ensure_ascii=False).split("\n"), True
+    except jsontext.BadJson:
+        return body.splitlines(), False
+
+
+class Examined:
+    """All that is slow to work out about a message, so that a thread can do it."""
+
+    def __init__(self, message: Message, dialect: Dialect) -> None:
+        self._message = message
+        self._signed: bytes | None = None
+        self._verdict = self._judge(dialect)
+        lines, is_json = body_lines(message.body)
+        self._body = [line(it, limit=LONGEST_BODY) for it in lines[:MOST_BODY_LINES]]
+        if len(lines) > MOST_BODY_LINES:
+            self._body.append(line((f"… {len(lines) - MOST_BODY_LINES} more lines", "muted")))
+        for text in self._body if is_json else ():
+            if len(text) < _HIGHLIGHTED:
+                JSONHighlighter().highlight(text)
+
+    def page(self, width: int) -> Iterator[Text]:
+        it = self._message
+        yield from wrapped(line((it.subject, "bold")), width, line(_ARROWS[it.direction], " "))
+        way = f"{'sent' if it.direction == 'out' else 'received'} by {it.link}"
+        status = f"status {it.status}" if it.status is not None else None
+        about = [f"#{it.seq}", it.kind, way, f"at {it.at_ms:.1f} ms", ink.size(it.size), status]
+        yield from wrapped(ink.joined((part, "muted") for part in about if part), width, "  ")
+        if it.reply:
+            yield from wrapped(line((it.reply, "muted")), width, ("  reply to ", "muted"))
+        yield BLANK
+        yield from wrapped(self._verdict, width)
+        yield from (BLANK, heading("Body" if it.verbatim else "Body, redacted or clipped"))
+        for text in self._body:
+            yield from _folded(text, width)
+        if self._signed is not None:
+            yield from (BLANK, heading(f"Signed bytes: {counted(len(self._signed), 'byte')}"))
+            yield from field("sha256", hashlib.sha256(self._signed).hexdigest(), width, 7)
+            yield from _folded(line(self._signed.decode(), limit=2 * LONGEST_BODY), width)
+            yield BLANK
+            yield from _hex_dump(self._signed)
+
+    def _judge(self, dialect: Dialect) -> Text:
+        it = self._message
+        verifies, reason = it.verified, ""
+        if not it.verbatim:
+            reason = "The original was judged on capture; this copy is not its exact bytes."
+        elif (found := diagnose(it.body, dialect)).envelope is not None:
+            verifies, reason, self._signed = found.verifies, found.reason, found.signed_bytes
+        if verifies is None:
+            return line(("No signature to judge: this is not an envelope.", "muted"))
+        if verifies:
+            return line(("✓ The signature verifies. ", "pass.strong"), reason)
+        return line(("✗ The signature does not verify. ", "fail.strong"), reason)
+
+
+def _shortened(subject: str) -> str:
+    """Keys and ids cut to their ends, which is enough to tell them apart."""
+    tokens = subject.split(".")
+    return ".".join(
+        f"{it[:4]}…{it[-4:]}" if len(it) > 30 and it.replace("-", "").isalnum() else it
+        for it in tokens
+    )
+
+
+def _folded(text: Text, width: int) -> Iterator[Text]:
+    """Broken at the edge and not at spaces, so that every character is still there."""
+    if text.cell_len <= width:
+        yield text
+        return
+    ends = accumulate(map(len, chop_cells(text.plain, max(width, 8))))
+    yield from (piece for piece in text.divide(ends) if piece)
+
+
+def _hex_dump(data: bytes) -> Iterator[Text]:
+    for start in range(0, len(data), 16):
+        chunk = data[start : start + 16]
+        shown = "".join(chr(byte) if 32 <= byte < 127 else "." for byte in chunk)
+        yield line((f"{start:06x}  ", "muted"), f"{chunk.hex(' '):<49}", (shown, "muted"))

@@ -1,0 +1,217 @@
+"""A check, opened. It follows new results only while that takes no evidence away from a reader."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from rich.style import Style
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding
+
+from meshwatch.engine.board import Row
+from meshwatch.model.errors import InputError
+from meshwatch.model.result import Message, Result
+from meshwatch.model.text import clock_time, printable
+from meshwatch.store.history import History
+from meshwatch.tui import actions, ink
+from meshwatch.tui.check import envelopes, steps
+from meshwatch.tui.check.diff import Comparison
+from meshwatch.tui.check.envelope_screen import EnvelopeScreen
+from meshwatch.tui.check.timeline import OLDER, Timeline
+from meshwatch.tui.frame import Frame
+from meshwatch.tui.ink import BLANK, apart, joined, line, wrapped
+from meshwatch.tui.lines import Entry, Lines, Page, Rows
+from meshwatch.tui.source import Source
+
+T = TypeVar("T")
+TABS = ("Steps", "Envelopes", "Diff", "History")
+STEPS, ENVELOPES, DIFF, HISTORY = range(len(TABS))
+
+
+class CheckScreen(Frame):
+    BINDINGS = [Binding(str(tab + 1), f"tab({tab})", priority=True) for tab in range(len(TABS))]  # noqa: RUF012
+
+    def __init__(self, source: Source, row: Row) -> None:
+        super().__init__(source)
+        self._row = row
+        self._head = Lines("head")
+        self._steps, self._envelopes = Page("steps"), Rows("envelopes")
+        self._diff, self._history = Page("diff"), Rows("history")
+        self._bodies = (self._steps, self._envelopes, self._diff, self._history)
+        self._tab = STEPS
+        self._shown: Result | None = None
+        self._held = False
+        self._rerun_after: Result | None = None
+        self._pages = 1
+        self._loaded: dict[int, object] = {}
+        self._loading = False
+
+    @property
+    def body(self) -> Lines:
+        return self._bodies[self._tab]
+
+    @property
+    def row(self) -> Row:
+        return self._row
+
+    @property
+    def message(self) -> Message | None:
+        index = self._envelopes.current
+        if self._tab == ENVELOPES and self._shown and isinstance(index, int):
+            return self._shown.messages[index]
+        return None
+
+    @property
+    def _latest(self) -> Result | None:
+        return self._row.cancelled or self._row.result
+
+    def compose_body(self) -> ComposeResult:
+        yield self._head
+        for body in self._bodies:
+            body.display = body is self.body
+            yield body
+
+    def on_mount(self) -> None:
+        self._show(self._latest)
+
+    def hints(self) -> Iterator[tuple[str, str]]:
+        yield "back", "back"
+        yield "right", "next tab"
+        if self._tab in (ENVELOPES, HISTORY):
+            yield "open", "open"
+        if not self.source.cover:
+            yield "rerun", "rerun"
+            yield ("console", "console") if self._tab == ENVELOPES else ("cancel", "cancel")
+        yield from (("copy", "copy"), ("spec", "spec"))
+
+    def paint_body(self, now: float) -> None:
+        latest = self._latest
+        asked = self._rerun_after is not None and latest is not self._rerun_after
+        follows = self._shown is None or (not self._held and self._tab != ENVELOPES)
+        if latest is not self._shown and (asked or follows):
+            self._show(latest)
+        self._paint_head(now)
+        self._load_tab()
+
+    def action_tab(self, tab: int) -> None:
+        self.body.display = False
+        self._tab = tab % len(TABS)
+        self.body.display = True
+        self.repaint()
+
+    def action_right(self) -> None:
+        self.action_tab(self._tab + 1)
+
+    def action_left(self) -> None:
+        self.action_tab(self._tab - 1)
+
+    async def action_open(self) -> None:
+        chosen = self._history.current
+        if self._shown and self.message and isinstance(index := self._envelopes.current, int):
+            screen = EnvelopeScreen(self.source, self._row, self._shown.messages, index)
+            await self.app.push_screen(screen)
+        elif self._tab == HISTORY and chosen == OLDER:
+            self._pages += 1
+            self._history.step(-1)
+            self.repaint()
+        elif self._tab == HISTORY and isinstance(chosen, int):
+            past = await self._read(lambda history: history.evidence(chosen))
+            if past is None:
+                raise InputError("that run's evidence is no longer kept")
+            self._show(replace(past, expected=self.source.board.expected(past.id)))
+            self._held = True
+            self.action_tab(STEPS)
+
+    async def action_rerun(self) -> None:
+        await super().action_rerun()
+        self._rerun_after = self._latest
+
+    def action_cancel(self) -> None:
+        super().action_cancel()
+        self._rerun_after = self._latest
+
+    def action_copy(self) -> None:
+        if self._tab == DIFF:
+            text = self._diff.plain()
+        elif self._tab == HISTORY:
+            rows = (self._history.text_of(it, 160) for it in range(len(self._history.items)))
+            text = "\n".join(row.plain[1:].rstrip() for row in rows)
+        elif self.message:
+            text = printable(self.message.body or self.message.subject, lines=True)
+        else:
+            text = steps.report(self.source, self._row, self._shown)
+        actions.copy(self.view, text)
+
+    def _show(self, result: Result | None) -> None:
+        self._shown, self._rerun_after = result, None
+        self._held = result is not None and (result.status.is_red or result.drift is not None)
+        self._steps.write(partial(steps.page, self.source, self._row, result))
+        self._envelopes.enter(envelopes.listing(result))
+        if result and (blamed := envelopes.blamed(result)):
+            self._envelopes.go_to(blamed[-1])
+
+    def _paint_head(self, now: float) -> None:
+        row, shown, width = self._row, self._shown, self.app.size.width - 2
+        # Only the latest result may look fresh.
+        stale = shown is not self._latest or self.source.is_stale(row, now)
+        state = ink.section_links(row.check.sections)
+        if shown and shown is not self._latest and row.result:
+            latest = ink.status_word(row.result.status)
+            if self.source.is_stale(row, now):
+                latest = line((latest.plain, "muted"))
+            state = line((f"run of {clock_time(shown.at)} · latest ", "muted"), latest)
+        running = row.running_since is not None and not self.source.failure
+        state = line(("↻ " if running else "", "accent"), state)
+        tabs = joined(map(self._tab_label, range(len(TABS))), " ")
+        title = steps.title(row.check, shown, stale, width, self.source)
+        self._head.show([title, line(tabs, apart(BLANK, state, width - tabs.cell_len)), BLANK])
+
+    def _tab_label(self, tab: int) -> Text:
+        label = line((f" {TABS[tab]} ", "accent.badge" if tab == self._tab else "muted"))
+        label.stylize(Style.from_meta({"action": f"tab({tab})"}))
+        return label
+
+    def _load_tab(self) -> None:
+        board = self.source.board
+        wanted = board.history, self._row.result, self._shown, self.source.last_marker, self._pages
+        behind = self._tab in (DIFF, HISTORY) and self._loaded.get(self._tab) != wanted
+        if behind and not self._loading:
+            self._loading, self._loaded[self._tab] = True, wanted
+            self.run_worker(self._load(self._tab))
+
+    async def _load(self, tab: int) -> None:
+        id, result = self._row.check.id, self._row.result
+        try:
+            newest = await self._read(lambda history: history.runs(id, limit=1))
+            if result and not (newest and newest[0].at >= result.at):
+                del self._loaded[tab]  # It is still being written: the next repaint looks again.
+            await (self._load_diff(id) if tab == DIFF else self._load_history(id))
+        except InputError as error:
+            problem = line((str(error), "warn"))
+            if tab == DIFF:
+                self._diff.write(partial(wrapped, problem))
+            else:
+                self._history.enter([Entry(None, it) for it in wrapped(problem, 70)])
+        self._loading = False
+        if tab != self._tab:
+            self._load_tab()
+
+    async def _load_diff(self, id: str) -> None:
+        drift = self._shown.drift if self._shown else None
+        self._diff.write((await self._read(lambda it: Comparison(it, id, drift))).page)
+
+    async def _load_history(self, id: str) -> None:
+        marker, rows = self.source.board.marker, self._history
+        timeline = await self._read(lambda history: Timeline(history, id, marker, self._pages))
+        at_newest = rows.current == next((key for key in rows.keys if key is not None), None)
+        rows.enter(list(timeline.entries()))
+        if at_newest and timeline.runs and not rows.scroll_offset.y:
+            rows.go_to(timeline.runs[-1].id)
+
+    async def _read(self, work: Callable[[History], T]) -> T:
+        if (history := self.source.board.history) is None:
+            raise InputError("the history is not open yet")
+        return await asyncio.to_thread(work, history)

@@ -1,0 +1,1 @@
+"""Questions that the view asks before it acts."""

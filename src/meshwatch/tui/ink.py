@@ -1,0 +1,109 @@
+"""Building lines of text. Every string passes `line`, so that nothing shown is ever obeyed."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from rich.console import Console
+from rich.style import Style
+from rich.text import Text
+
+from meshwatch.model.result import Status
+from meshwatch.model.text import printable, span
+from meshwatch.protocol import sections
+
+Part = str | tuple[str, str | Style] | Text
+LONGEST = 2000
+BLANK = Text()
+_BARS = "▁▂▃▄▅▆▇█"
+_MEASURE = Console(width=80, color_system=None)
+
+
+def line(*parts: Part, limit: int = LONGEST) -> Text:
+    """Strings, or strings with a style, as one line with no markup or control character."""
+    text = Text()
+    for part in parts:
+        if isinstance(part, Text):
+            text.append_text(part)
+        elif isinstance(part, str):
+            text.append(printable(part, limit))
+        else:
+            text.append(printable(part[0], limit), part[1])
+    return text
+
+
+def joined(parts: Iterable[Part | None], gap: str = " · ") -> Text:
+    return line((gap, "muted")).join(line(part) for part in parts if part)
+
+
+def fitted(text: Text, width: int) -> Text:
+    """Cut or padded to `width`."""
+    if width <= 0:
+        return Text()
+    text = text.copy()
+    text.truncate(width, overflow="ellipsis", pad=True)
+    return text
+
+
+def apart(left: Text, right: Text, width: int) -> Text:
+    """`right` against the edge, and as much of `left` as leaves room for it."""
+    return line(fitted(left, width - right.cell_len - 1), " ", right)
+
+
+def wrapped(text: Text, width: int, lead: Part = "") -> Iterator[Text]:
+    """`text` after `lead`, its further lines indented to match."""
+    first = line(lead)
+    room = max(width - first.cell_len, 8)
+    pieces = [text] if text.cell_len <= room else text.wrap(_MEASURE, room, overflow="fold")
+    for number, piece in enumerate(pieces):
+        yield line(" " * first.cell_len if number else first, piece)
+
+
+def field(name: str, value: Part, width: int, column: int = 12) -> Iterator[Text]:
+    return wrapped(line(value), width, (f"{name:<{column - 1}} ", "muted"))
+
+
+def heading(title: str) -> Text:
+    return line((title, "accent.strong"))
+
+
+def tone(status: Status) -> str:
+    return "fail" if status.is_red else "pass" if status is Status.PASS else "warn"
+
+
+def status_word(status: Status) -> Text:
+    return line((f"{status.glyph} {status}", tone(status)))
+
+
+def section_links(cited: Iterable[str], *, short: bool = False) -> Text:
+    return joined((_section_link(section, short) for section in cited), " ")
+
+
+@lru_cache(512)
+def _section_link(section: str, short: bool) -> Text:
+    label = sections.label(section)
+    text = line((label.replace("naming ", "n") if short else label, "muted"))
+    if url := sections.url(section):
+        text.stylize(Style(link=url, underline=True))
+    return text
+
+
+def bar(share: float) -> str:
+    return _BARS[round(min(max(share, 0), 1) * (len(_BARS) - 1))]
+
+
+def took(milliseconds: float) -> str:
+    if 999.5 <= milliseconds < 9950:
+        return f"{milliseconds / 1000:.1f} s"
+    return span(milliseconds / 1000)
+
+
+def age(seconds: float) -> str:
+    """In steps of ten seconds, so that a screenful of ages stands still."""
+    return "now" if seconds < 10 else span(seconds // 10 * 10)
+
+
+def size(count: float) -> str:
+    for unit, bytes in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= bytes:
+            return f"{count / bytes:.1f} {unit}"
+    return f"{count:.0f} B"

@@ -1,0 +1,112 @@
+"""Every action of the view, and the keys that reach it."""
+
+import re
+from typing import NamedTuple
+
+from textual.binding import Binding, BindingType
+from textual.keys import Keys
+
+from meshwatch.model.errors import InputError
+from meshwatch.model.text import brief, unknown
+from meshwatch.store.config import Config
+from meshwatch.store.files import locate, read_text
+
+
+class Action(NamedTuple):
+    keys: tuple[str, ...]
+    help: str
+
+
+ACTIONS = {
+    name: Action(tuple(keys.split()), help)
+    for name, keys, help in (
+        ("down", "j down", "Move down"),
+        ("up", "k up", "Move up"),
+        ("page_down", "pagedown", "A page down"),
+        ("page_up", "pageup", "A page up"),
+        ("top", "g home", "To the top"),
+        ("bottom", "G end", "To the bottom"),
+        ("right", "tab right l", "The next tab; in the tree, unfold"),
+        ("left", "shift+tab left h", "The tab before; in the tree, fold"),
+        ("open", "enter", "Open a check, an envelope or a past run"),
+        ("back", "escape", "Go back; in the tree, clear the filter"),
+        ("fold", "space", "Fold or unfold"),
+        ("filter", "/", "Filter by id, words or section"),
+        ("reds", "f", "Show reds only"),
+        ("next_red", "n", "The next red"),
+        ("previous_red", "N", "The red before"),
+        ("rerun", "r", "Rerun this check, or this suite"),
+        ("rerun_all", "R", "Rerun every check that loops"),
+        ("cancel", "x", "Cancel this run and keep its partial trace"),
+        ("pause", "p", "Pause or resume the sweeps"),
+        ("mark", "m", "Drop a marker; the verdict counts afresh from it"),
+        ("baseline", "u", "Update the baseline"),
+        ("export", "e", "Export a bundle of evidence"),
+        ("console", "s", "Open the probe console, from an envelope if one is chosen"),
+        ("spec", "o", "Open the spec section"),
+        ("copy", "c", "Copy what is shown"),
+        ("info", "i", "The mesh in full: brokers, builds, incidents, markers"),
+        ("palette", "ctrl+p", "The palette: actions, lab faults, themes, targets"),
+        ("help", "?", "Help"),
+        ("quit", "q", "Quit"),
+    )
+}
+_NAMED_KEYS = {key.value for key in Keys}
+_ALIASES = {"esc": "escape", "return": "enter", ",": "comma"}
+_SHOWN = {"escape": "esc", "down": "↓", "up": "↑", "left": "←", "right": "→", "comma": ","}
+
+
+def bindings(*actions: str) -> list[BindingType]:
+    """With priority, keys are taken in order even when they come faster than screens open."""
+    return [Binding(",".join(ACTIONS[it].keys), it, id=it, priority=True) for it in actions]
+
+
+class Keymap:
+    def __init__(self, config: Config | None = None) -> None:
+        """Raises InputError on an unknown action or key, or a key with two actions."""
+        self._keys = {name: action.keys for name, action in ACTIONS.items()}
+        if config is None:
+            return
+        try:
+            for spelled, keys in config.keys.items():
+                self._keys[_action(spelled)] = _keys(keys)
+            for spelled in config.keys:
+                self._refuse_clash(_action(spelled))
+        except ValueError as error:
+            where = locate(config.path, read_text(config.path).lower(), spelled)
+            raise InputError(f"{where}: {error}") from None
+
+    def by_action(self) -> dict[str, str]:
+        return {action: ",".join(keys) for action, keys in self._keys.items()}
+
+    def shown(self, action: str) -> list[str]:
+        return [_SHOWN.get(key, key) for key in self._keys[action]]
+
+    def __getitem__(self, action: str) -> str:
+        return self.shown(action)[0]
+
+    def _refuse_clash(self, action: str) -> None:
+        for other, keys in self._keys.items():
+            if other != action and (shared := set(keys) & set(self._keys[action])):
+                raise ValueError(f"'{min(shared)}' is bound to both {action} and {other}")
+
+
+def _action(spelled: str) -> str:
+    if (name := re.sub(r"[ -]", "_", spelled)) not in ACTIONS:
+        raise ValueError(unknown("action", spelled, ACTIONS))
+    return name
+
+
+def _keys(text: str) -> tuple[str, ...]:
+    words = [text] if text == "," else text.replace(",", " ").split()
+    if not words:
+        raise ValueError(f"'{brief(text)}' names no key")
+    return tuple(map(_key, words))
+
+
+def _key(word: str) -> str:
+    key = word if len(word) == 1 else word.lower()
+    key = _ALIASES.get(key, key)
+    if len(key) == 1 or key in (*_NAMED_KEYS, "comma") or re.fullmatch(r"alt\+\w", key):
+        return key
+    raise ValueError(unknown("key", word, _NAMED_KEYS))

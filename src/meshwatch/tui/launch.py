@@ -1,0 +1,75 @@
+"""Running the view as a process: signals, clean-up on every way out, and the last word."""
+
+import asyncio
+import os
+import signal
+import sys
+import threading
+import traceback
+from contextlib import suppress
+
+from meshwatch.model.errors import InputError, Missing, Unusable
+from meshwatch.model.text import printable, redact
+from meshwatch.tui.app import ViewApp
+
+# The engine's thread computes in long stretches. At Python's 5 ms, a key waits for many of them.
+_SWITCH_SECONDS = 0.0005
+_SCREEN_SECONDS = 3.0
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def show(app: ViewApp) -> int:
+    """Run the view to its end and give the exit code. Raises InputError if it cannot start."""
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        raise InputError("the view needs a terminal; `meshwatch watch` and `run` do not")
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    # Textual cannot end while its terminal is stalled or gone.
+    last_resort = threading.Timer(_SCREEN_SECONDS, _abandon, [app])
+    last_resort.daemon = True
+
+    async def run() -> None:
+        loop = asyncio.get_running_loop()
+
+        def interrupted(*_: object) -> None:
+            _handle_signals(signal.SIG_IGN)
+            last_resort.start()
+            loop.call_soon_threadsafe(app.exit)
+
+        _handle_signals(interrupted)
+        try:
+            await app.run_async()
+        finally:
+            _handle_signals(signal.SIG_IGN)  # The clean-up is bounded.
+            last_resort.cancel()
+
+    try:
+        asyncio.run(run())
+    finally:
+        if not _close(app):
+            _tell("The clean-up did not finish in time; `meshwatch cleanup` removes what is left.")
+    if isinstance(app.crash, InputError | Missing | Unusable):
+        raise app.crash
+    if app.crash is not None:
+        _tell("".join(traceback.format_exception(app.crash)) + "meshwatch crashed.")
+        return 1
+    return app.return_code or 0
+
+
+def _handle_signals(handler: "signal._HANDLER") -> None:
+    for number in _SIGNALS:
+        signal.signal(number, handler)
+
+
+def _close(app: ViewApp) -> bool:
+    closed = [watch.close() for watch in list(app.watches)]
+    return all(closed)
+
+
+def _abandon(app: ViewApp) -> None:
+    _close(app)
+    os._exit(1 if app.crash else 0)
+
+
+def _tell(text: str) -> None:
+    with suppress(OSError):  # The terminal may be gone.
+        print(printable(redact(text), lines=True), file=sys.stderr)
