@@ -1,0 +1,154 @@
+"""One message that awaits an answer: which arrivals are its own, and how it ends."""
+
+import asyncio
+import time
+
+from meshwatch.console.compose import Outgoing, is_token
+from meshwatch.console.lines import Ending, Outcome, abridged, kind_of
+from meshwatch.model.text import brief, counted
+from meshwatch.protocol import envelope, subjects
+from meshwatch.protocol.dialect import Dialect
+from meshwatch.protocol.jsontext import Json, dig
+
+_PAUSES = ("input_required", "auth_required")
+_FAILURES = ("failed", "rejected")
+
+
+class Call:
+    def __init__(
+        self, message: Outgoing, signer: str | None, dialect: Dialect, copies: int
+    ) -> None:
+        self.message = message
+        self.signer = signer
+        """None for a service, whose key is not known beforehand."""
+        self.reply = f"_INBOX.{envelope.new_id()}"
+        given = message.envelope.get("task_id")
+        self.task_id: str | None = given if is_token(given) else None
+        self.endings: list[Outcome] = []
+        self.last_error: object = None
+        self.stirred = asyncio.Event()
+        """Set when it ends, or learns of its task."""
+        self.heard_at = time.monotonic()
+        self._dialect = dialect
+        self._copies = copies
+        self._progress: str | None = None
+        self._chunks = 0
+        self._doubtful = 0
+        self._awaits_last_update = False
+
+    @property
+    def is_over(self) -> bool:
+        return len(self.endings) >= self._copies
+
+    def owns(self, subject: str, message: Json | None) -> bool:
+        task = self.task_id
+        if subject == self.reply or dig(message, "in_reply_to") == self.message.envelope["id"]:
+            return True
+        if task is None:
+            return False
+        followed = (subjects.task_update(task), subjects.task_stream(task))
+        return subject in followed or dig(message, "task_id") == task
+
+    def nobody_listens(self) -> None:
+        held = "; its mailbox may hold the message" if self.message.agent else ""
+        text = f"No answer: nobody is listening on {abridged(self.message.subject)}{held}."
+        self._end(Ending.NO_ANSWER, text)
+
+    def hear(self, message: Json | None) -> None:
+        """Only what its signer signed can end a call: anyone may publish where we listen."""
+        kind = kind_of(message) if message else None
+        if message is None or kind in ("request", "event", "message"):
+            return
+        if kind == "chunk" and dig(message, "payload", "final") is not True:
+            # These may come unsigned (§11.6); the signed last one vouches for their number.
+            self._chunks += 1
+            self._progressed(counted(self._chunks, "chunk"))
+        elif self._is_genuine(message):
+            self._follow(str(kind), message)
+        else:
+            self._doubtful += 1
+
+    def outcome(self, waited: float) -> Outcome:
+        """How it stands, once it is over or `waited` seconds have passed in silence."""
+        if self.endings:
+            return self._summed_up(waited)
+        if self._doubtful:
+            came = counted(self._doubtful, "message")
+            return Outcome(Ending.BAD_ANSWER, f"No genuine answer: {came} failed verification.")
+        if self._progress:
+            text = f"No final answer: {waited:g} s of silence after {self._progress}."
+            return Outcome(Ending.UNFINISHED, text)
+        return Outcome(Ending.NO_ANSWER, f"No answer in {waited:g} s.")
+
+    def cancelled(self) -> Outcome:
+        after = f"after {self._progress}" if self._progress else "with no answer"
+        task = f" Task {self.task_id} may still be running." if self.task_id else ""
+        return Outcome(Ending.CANCELLED, f"Cancelled: the call is unfinished, {after}.{task}")
+
+    def _summed_up(self, waited: float) -> Outcome:
+        first, *others = self.endings
+        if self._copies == 1:
+            return first
+        if not others:
+            return Outcome(first.ending, f"{first.text} The repeat got no answer in {waited:g} s.")
+        return Outcome(first.ending, f"{first.text} The repeat: {others[0].text}")
+
+    def _is_genuine(self, message: Json) -> bool:
+        # A service that could not open the request cannot name it, nor need a task's update.
+        replies_to = message.get("in_reply_to")
+        may_omit = message.get("error") is not None or message.get("task_id") is not None
+        return (
+            (replies_to == self.message.envelope["id"] or (replies_to is None and may_omit))
+            and self.signer in (None, message.get("from"))
+            and envelope.verifies(message, self._dialect)
+        )
+
+    def _follow(self, kind: str, message: Json) -> None:
+        status = dig(message, "payload", "status")
+        if self.task_id is None and is_token(message.get("task_id")):
+            self.task_id = message["task_id"]
+            self.stirred.set()
+        if kind in ("answer", "error") and self._awaits_last_update:
+            self._awaits_last_update = False
+            if kind == "answer" and status not in _FAILURES:
+                return
+            self.endings.pop()
+        if kind == "error":
+            self.last_error = message["error"]
+            code = brief(envelope.error_code(message) or message["error"], 80)
+            self._end(Ending.ERROR, f"Answered with the error {code}.")
+        elif status in _FAILURES:
+            self._end(Ending.ERROR, f"Answered: {status}.")
+        elif kind == "chunk":
+            self._end_stream(dig(message, "payload", "chunk_count"))
+        elif kind == "queued":
+            self._end(Ending.UNFINISHED, "No answer yet: the message is queued for later.")
+        elif status in _PAUSES:
+            self._end(Ending.UNFINISHED, f"No final answer: the task has paused as {status}.")
+        elif kind == "answer":
+            self._end(
+                Ending.ANSWERED, "Answered: canceled." if status == "canceled" else "Answered."
+            )
+        else:
+            self._progressed("the accept" if kind == "accept" else f"the update to {status}")
+
+    def _end_stream(self, declared: object) -> None:
+        came, self._chunks = self._chunks + 1, 0
+        self._awaits_last_update = True
+        # The chunks of a request that was served twice may interleave.
+        if declared == came or self._copies > 1:
+            self._end(Ending.ANSWERED, f"Answered in {counted(came, 'chunk')}.")
+        else:
+            text = (
+                f"The stream is not whole: it declares {brief(declared, 20)} chunks; {came} came."
+            )
+            self._end(Ending.BAD_ANSWER, text)
+
+    def _progressed(self, what: str) -> None:
+        self._progress, self.heard_at = what, time.monotonic()
+
+    def _end(self, ending: Ending, text: str) -> None:
+        if len(self.endings) <= self._copies:
+            self.endings.append(Outcome(ending, text))
+        self.heard_at = time.monotonic()
+        self.stirred.set()

@@ -1,0 +1,188 @@
+"""One line of a transcript: a message with its signature verdict, or the console's own words."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Literal
+
+from meshwatch.model.text import brief, printable, redact
+from meshwatch.protocol import accept, cancel, envelope
+from meshwatch.protocol.diagnosis import diagnose
+from meshwatch.protocol.dialect import Dialect
+from meshwatch.protocol.instants import instant
+from meshwatch.protocol.jsontext import Json, dig, encode, parse_object
+from meshwatch.protocol.keys import PUBLIC_KEY_PATTERN
+
+Direction = Literal["out", "in"]
+SUMMARY_CHARS = 400
+
+
+class Signature(StrEnum):
+    VERIFIED = "verified"
+    OTHER_KEY = "other-key"  # good, but not by the agent that was asked
+    UNSIGNED = "unsigned"
+    INVALID = "invalid"
+
+    @property
+    def label(self) -> str:
+        return f"{'✓!○✗'[list(Signature).index(self)]} {self}"
+
+
+class Ending(StrEnum):
+    ANSWERED = "answered"
+    SENT = "sent"  # and no answer is due
+    LISTENING = "listening"
+    HEARD = "heard"
+    ERROR = "error"  # the answer is one
+    BAD_ANSWER = "bad-answer"
+    FAILED = "failed"  # it could not be sent, or the connection broke
+    NO_ANSWER = "no-answer"
+    UNFINISHED = "unfinished"
+    CANCELLED = "cancelled"
+
+    @property
+    def is_good(self) -> bool:
+        return self in (Ending.ANSWERED, Ending.SENT, Ending.LISTENING, Ending.HEARD)
+
+    @property
+    def is_red(self) -> bool:
+        return self in (Ending.ERROR, Ending.BAD_ANSWER, Ending.FAILED)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    ending: Ending
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """Without secrets. All but `body` is also safe to print."""
+
+    at: float
+    kind: str
+    text: str
+    simulated: bool
+    direction: Direction | None = None
+    subject: str | None = None
+    body: str = ""
+    signature: Signature | None = None
+    why: str | None = None
+    """What is wrong with the signature."""
+    repeat: bool = False
+    ending: Ending | None = None
+
+    @property
+    def arrow(self) -> str:
+        return {"out": "→", "in": "←", None: "·"}[self.direction]
+
+    @property
+    def gist(self) -> str:
+        return f"(repeat) {self.text}" if self.repeat else self.text
+
+    def to_json(self) -> Json:
+        document: Json = {"at": instant(self.at), "kind": self.kind, "simulated": self.simulated}
+        if self.direction is None:
+            return (
+                document | {"text": self.text} | ({"outcome": self.ending} if self.ending else {})
+            )
+        message = parse_object(self.body)
+        return document | {
+            "direction": self.direction,
+            "subject": self.subject,
+            "signature": self.signature,
+            "why": self.why,
+            "repeat": self.repeat,
+            **({"text": self.body} if message is None else {"envelope": message}),
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Passing:
+    """A message that has passed and is not yet judged, which is the costly part."""
+
+    at: float
+    direction: Direction
+    subject: str
+    data: bytes
+    dialect: Dialect
+    simulated: bool
+    signer: str | None = None
+    """Who alone may have sent it."""
+    repeat: bool = False
+
+    def judged(self, *, hurried: bool) -> Line:
+        message = parse_object(self.data)
+        # Written afresh, so that no escape hides a secret from the redaction.
+        plain = self.data if message is None else encode(message)
+        body = redact(plain.decode(errors="replace"))
+        subject = brief(self.subject, 500)
+        kind, signature, why = "data", None, None
+        text = f"{subject} {printable(body, SUMMARY_CHARS)}"
+        if message is not None and ("from" in message or "sig" in message):
+            kind = "sent" if self.direction == "out" else kind_of(message)
+            signature, why = self._verdict(message, hurried)
+            text = _summary(kind, subject, message)
+        return Line(
+            at=self.at,
+            kind=kind,
+            text=text,
+            simulated=self.simulated,
+            direction=self.direction,
+            subject=subject,
+            body=body,
+            signature=signature,
+            why=why,
+            repeat=self.repeat,
+        )
+
+    def _verdict(self, message: Json, hurried: bool) -> tuple[Signature, str | None]:
+        if message.get("sig") in (None, ""):
+            return Signature.UNSIGNED, None
+        if not envelope.verifies(message, self.dialect):
+            if hurried:
+                return Signature.INVALID, "Too much is arriving to look for the cause."
+            return Signature.INVALID, brief(diagnose(self.data, self.dialect).reason, 600)
+        if self.signer not in (None, message["from"]):
+            return Signature.OTHER_KEY, f"Signed by {message['from']}, not by the agent asked."
+        return Signature.VERIFIED, None
+
+
+def kind_of(message: Json) -> str:
+    """What a received envelope is to the one who asked."""
+    payload = message.get("payload")
+    if message.get("type") != "respond":
+        return {"request": "request", "emit": "event"}.get(str(message.get("type")), "message")
+    if message.get("error") is not None:
+        return "error"
+    if dig(payload, "chunk_index") is not None:
+        return "chunk"
+    if envelope.is_accept({"payload": payload}):
+        return "accept"
+    if accept.is_queued(payload) or accept.is_queued(dig(payload, "output")):
+        return "queued"
+    return "update" if dig(payload, "status") in cancel.LIVE_STATES else "answer"
+
+
+def _summary(kind: str, subject: str, message: Json) -> str:
+    payload: Any = message.get("payload")
+    if kind == "error":
+        error = message["error"]
+        code, said = dig(error, "code"), dig(error, "message")
+        return f"{brief(code, 80)}: {_short(said)}" if code and said else _short(error)
+    if kind == "chunk":
+        index = brief(payload["chunk_index"], 20)
+        last = " (last)" if payload.get("final") is True else ""
+        return f"#{index}{last} {_short(encode(payload.get('data')).decode())}"
+    if kind in ("sent", "event", "request", "message"):
+        return f"{abridged(subject)} {_short(payload)}"
+    return _short(payload)
+
+
+def abridged(subject: str) -> str:
+    """`subject` with each key cut to its beginning."""
+    return re.sub(PUBLIC_KEY_PATTERN, lambda key: f"{key[0][:8]}…", subject)
+
+
+def _short(value: Any) -> str:
+    return brief(value, SUMMARY_CHARS)

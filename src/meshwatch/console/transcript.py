@@ -1,0 +1,98 @@
+"""The newest lines, in order, and a count of those that there was no room for."""
+
+import asyncio
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from meshwatch.console.lines import Ending, Line, Passing
+from meshwatch.model.text import brief
+
+MAX_LINES = 1000
+MAX_BYTES = 16 * 1024 * 1024
+_HURRY_BEYOND = 20
+_TURN_SECONDS = 0.005
+
+
+@dataclass(frozen=True)
+class Page:
+    lines: tuple[Line, ...]
+    first: int
+    """The number of the first line. Each later one has the next."""
+    dropped: int
+
+
+class Transcript:
+    """Written on one event loop; `page` may be read from any thread.
+
+    Checking a signature takes longer than receiving it, so arrivals wait in a backlog. Under a
+    flood its oldest go unjudged, and the connection is still read as fast as it fills.
+    """
+
+    def __init__(
+        self, listener: Callable[[Line], None] | None = None, backlog: int = MAX_LINES
+    ) -> None:
+        self.skipped = 0
+        """Lines that the listener never got."""
+        self._listener = listener
+        self._max_backlog = backlog
+        self._backlog: deque[Line | Passing] = deque()
+        self._backlog_bytes = 0
+        self._writer: asyncio.Task[None] | None = None
+        self._lock = threading.Lock()
+        self._lines: deque[Line] = deque()
+        self._line_bytes = 0
+        self._first = 0
+
+    def page(self) -> Page:
+        with self._lock:
+            return Page(tuple(self._lines), self._first, self._first + self.skipped)
+
+    def say(self, text: str, *, simulated: bool = False, ending: Ending | None = None) -> None:
+        kind = "outcome" if ending else "note"
+        self.add(Line(time.time(), kind, brief(text, 600), simulated, ending=ending))
+
+    def add(self, entry: Line | Passing) -> None:
+        self._backlog.append(entry)
+        self._backlog_bytes += _size(entry)
+        while len(self._backlog) > self._max_backlog or self._backlog_bytes > 4 * MAX_BYTES:
+            self._next_waiting()
+            self.skipped += 1
+        if self._writer is None or self._writer.done():
+            self._writer = asyncio.create_task(self._catch_up())
+
+    def flush(self) -> None:
+        """Write all that waits, now."""
+        while self._backlog:
+            self._write_next()
+
+    async def _catch_up(self) -> None:
+        while self._backlog:
+            turn_ends = time.monotonic() + _TURN_SECONDS
+            while self._backlog and time.monotonic() < turn_ends:
+                self._write_next()
+            await asyncio.sleep(0)
+
+    def _write_next(self) -> None:
+        line = self._next_waiting()
+        if isinstance(line, Passing):
+            line = line.judged(hurried=len(self._backlog) > _HURRY_BEYOND)
+        with self._lock:
+            self._lines.append(line)
+            self._line_bytes += _size(line)
+            while len(self._lines) > MAX_LINES or self._line_bytes > MAX_BYTES:
+                self._line_bytes -= _size(self._lines.popleft())
+                self._first += 1
+        if self._listener is not None:
+            self._listener(line)
+
+    def _next_waiting(self) -> Line | Passing:
+        entry = self._backlog.popleft()
+        self._backlog_bytes -= _size(entry)
+        return entry
+
+
+def _size(entry: Line | Passing) -> int:
+    return len(entry.body if isinstance(entry, Line) else entry.data)
