@@ -93,13 +93,15 @@ class Context(Access, Steps):
         return entry
 
     def expect_registered(self, name: str, answer: Json) -> None:
-        if dig(answer, "error", "details", "reason") == "agent_unnamed":
+        reason = dig(answer, "error", "details", "reason")
+        if reason == "agent_unnamed":
             raise Missing(
                 "the mesh registers only named agents: set MESH_CONFORMANCE_AGENTS_FILE to a pool "
                 "of keys that have names"
             )
         seen = answer.get("error") or dig(answer, "payload", "status")
-        self.expect_equal(f"the registry accepts {name}", seen, "registered", part="registry")
+        part = "registrar" if reason == "name_unchecked" else "registry"
+        self.expect_equal(f"the registry accepts {name}", seen, "registered", part=part)
 
     async def spread(self, listener: Link, publisher: Link) -> None:
         """Return once `publisher`'s messages reach all that `listener` has subscribed to."""
@@ -136,8 +138,11 @@ class Context(Access, Steps):
         growth = max(seconds / _FIRST_PAUSE, 1) ** (1 / max(looks - 2, 1))
         began = asyncio.get_running_loop().time()
         for pause in range(looks - 1):
-            if good(answer := await look()):
+            with self.tap.look() as asked:
+                answer = await look()
+            if good(answer):
                 return answer
+            self.tap.set_aside(asked)
             due = began + seconds / growth ** (looks - 2 - pause)
             await self.pause_until(due, what)
         return await look()

@@ -14,6 +14,7 @@ _TIMEOUT_SECONDS = 60
 
 class Pulse:
     def __init__(self, ctx: Context, link: Link) -> None:
+        self._tap = ctx.tap
         self.node = Client(link, ctx.node(), ctx.dialect)
         self.timeout = ctx.target.lab_presence_timeout or _TIMEOUT_SECONDS
         self.now = asyncio.get_running_loop().time
@@ -28,4 +29,6 @@ class Pulse:
     async def beat_if_due(self, availability: str) -> None:
         """Keep a node's own pace, so that a long wait of ours does not take it offline."""
         if self.now() - self.sent > self.timeout / 2:
-            await self.beat(availability)
+            with self._tap.look() as keep_alive:
+                await self.beat(availability)
+            self._tap.set_aside(keep_alive)

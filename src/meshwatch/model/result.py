@@ -105,6 +105,8 @@ class Message:
     """False when `body` was redacted, clipped or not UTF-8."""
     verified: bool | None = None
     """For an envelope that is not verbatim: whether the original's signature verified."""
+    incidental: bool = False
+    """Sent only because time passed, like a poll's earlier looks. No snapshot holds it."""
 
 
 @dataclass(frozen=True, slots=True)

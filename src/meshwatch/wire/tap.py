@@ -2,8 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
 from typing import Literal
 
 from meshwatch.model.result import Message, Traffic
@@ -14,6 +16,8 @@ from meshwatch.wire.errors import Silence
 
 MAX_MESSAGES = 2000
 MAX_BODY = 32 * 1024
+
+_LOOK: ContextVar[list[int] | None] = ContextVar("look", default=None)
 # Well past the cut, so that no secret is split by it, and a long JWT leaves room for what follows.
 _SCRUBBED_BYTES = 8 * MAX_BODY
 
@@ -88,6 +92,26 @@ class Tap:
         )
         self._seq += 1
         (self._listener or self.messages.append)(message)
+        if (look := _LOOK.get()) is not None:
+            look.append(message.seq)
+
+    @contextmanager
+    def look(self) -> Iterator[list[int]]:
+        """Collect what this task sends meanwhile, in case it is to be `set_aside`."""
+        outer = _LOOK.get()
+        look: list[int] = []
+        token = _LOOK.set(look)
+        try:
+            yield look
+        finally:
+            _LOOK.reset(token)
+            if outer is not None:
+                outer += look
+
+    def set_aside(self, look: list[int]) -> None:
+        """Keep a look and its answers as evidence, but out of wire snapshots."""
+        for seq in look:
+            self.messages[seq] = replace(self.messages[seq], incidental=True)
 
     @asynccontextmanager
     async def waiting(

@@ -45,7 +45,9 @@ async def events(ctx: Context) -> str:
     local = {it: await listener.subscribe(subjects.event(domain, it)) for it in MATCHES}
     await ctx.spread(listener, emitter.link)
     others = [url for url in ctx.session.urls if url != ctx.url]
-    peers = await asyncio.gather(*(listen_at(ctx, url, domain, emitter.link) for url in others))
+    peers = await asyncio.gather(
+        *(listen_at(ctx, f"remote {n}", it, domain, emitter.link) for n, it in enumerate(others, 1))
+    )
 
     sent = {encode(await emitter.emit(ctx.unique(), "built", {"n": 0})): "another domain's"}
     for number, event_type in enumerate(MATCHES[">"], 1):
@@ -67,10 +69,10 @@ async def events(ctx: Context) -> str:
 
 
 async def listen_at(
-    ctx: Context, url: str, domain: str, emitter: Link
+    ctx: Context, label: str, url: str, domain: str, emitter: Link
 ) -> tuple[str, Subscription] | None:
     try:
-        link = await ctx.connect("remote", url=url)
+        link = await ctx.connect(label, url=url)
         subscription = await link.subscribe(subjects.event(domain, ">"))
         await ctx.spread(link, emitter)
     except (Unreachable, Unusable) as error:

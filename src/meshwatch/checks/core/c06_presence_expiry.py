@@ -61,8 +61,11 @@ async def presence_expiry(ctx: Context) -> str:
     confirmed = pulse.now()
     for wait in _EXPIRY_LOOKS:
         await ctx.pause_until(confirmed + wait * pulse.timeout, "the silent node to expire")
-        if status(silent := (await directory.find()).get(agent.id)) != "online":
+        with ctx.tap.look() as asked:
+            silent = (await directory.find()).get(agent.id)
+        if status(silent) != "online":
             break
+        ctx.tap.set_aside(asked)
     kept = "gone" if silent is None else "kept" if manifest(silent) == manifest(live) else "changed"
     ctx.expect_equal("a silent node's agent keeps its manifest", kept, "kept", part="registry")
     ctx.expect_equal("the silent node goes offline", status(silent), "offline")
@@ -75,16 +78,18 @@ async def expect_kept_online(ctx: Context, pulse: Pulse, directory: Directory, a
     for _ in range(_ROUNDS):
         await pulse.beat_if_due("busy")
         await ctx.grace(_SECOND_BEAT * pulse.timeout, "the time for the next heartbeat")
-        await pulse.beat("online")
-        await ctx.grace(_STILL_ONLINE * pulse.timeout, "most of the timeout to pass")
-        seen = status((await directory.find()).get(agent))
-        listed = agent in await directory.find(availability="online")
+        with ctx.tap.look() as asked:
+            await pulse.beat("online")
+            await ctx.grace(_STILL_ONLINE * pulse.timeout, "most of the timeout to pass")
+            seen = status((await directory.find()).get(agent))
+            listed = agent in await directory.find(availability="online")
         # Past the timeout, offline is the right answer and says nothing.
         if (seen == "online" and listed) or pulse.now() - pulse.sent < pulse.timeout:
             after = f"{_STILL_ONLINE * pulse.timeout:g} s after a heartbeat"
             ctx.expect_equal(f"the node is online {after}", seen, "online")
             ctx.expect_equal("control: the `online` filter finds it", listed, True, part="registry")
             return
+        ctx.tap.set_aside(asked)
     raise Throttled("this machine was too slow to ask within the presence timeout")
 
 

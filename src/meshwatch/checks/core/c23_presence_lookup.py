@@ -44,7 +44,10 @@ async def presence_lookup(ctx: Context) -> str:
     pulse, victim = Pulse(ctx, asker.link), KeyPair.generate()
     unknown = presence_in(await look_up(asker, victim.public))
     ctx.expect_equal("a node that nobody has heard of is offline", unknown, _UNKNOWN)
-    before = presence_in(await look_up(asker, pulse.node.id))
+    # The poll's first look, which shows whatever an earlier run left.
+    with ctx.tap.look() as asked:
+        before = presence_in(await look_up(asker, pulse.node.id))
+    ctx.tap.set_aside(asked)
 
     async def look() -> Json:
         await pulse.beat_if_due("online")
