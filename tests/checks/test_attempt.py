@@ -7,6 +7,7 @@ import subprocess
 from dataclasses import replace
 
 import pytest
+from aiohttp import web
 
 from meshwatch.checks import needs
 from meshwatch.checks.attempt import attempt
@@ -17,6 +18,7 @@ from meshwatch.lab.authority import Permissions
 from meshwatch.lab.parts.brokers import Brokers
 from meshwatch.lab.stage import Lab
 from meshwatch.model.result import Cause, Status, UnderTest
+from meshwatch.wire.serving import serve
 from tests.support import MESHWATCH, meshwatch_beside, target_of
 
 
@@ -64,6 +66,18 @@ async def test_a_silence_is_the_brokers_when_the_broker_is_frozen(lab):
     result = await outcome(target_of(lab, patience=1), body)
     process.send_signal(signal.SIGCONT)
     assert result[:2] == (Status.ERROR, Cause.UNREACHABLE)
+
+
+@pytest.mark.parametrize(("status", "cause"), [(503, Cause.SILENCE), (500, Cause.VIOLATION)])
+async def test_an_answer_of_not_now_is_red_as_a_silence(lab, status, cause):
+    async def door(_):
+        return web.Response(status=status)
+
+    async def body(ctx):
+        origin = await ctx.resources.enter_async_context(serve([web.get("/", door)]))
+        ctx.expect_equal("it answers", (await ctx.http.get(origin)).status, 200)
+
+    assert (await outcome(target_of(lab), body))[:2] == (Status.FAIL, cause)
 
 
 async def test_a_missing_grant_is_a_skip_that_names_it(lab, tmp_path):

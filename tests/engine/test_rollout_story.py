@@ -10,7 +10,7 @@ from meshwatch.lab.stage import Lab
 from meshwatch.model.result import Status
 from meshwatch.store.bundle import read_bundle
 from meshwatch.store.places import shipped
-from tests.support import Watch, meshwatch_beside, run_check, target_of
+from tests.support import Watch, meshwatch_beside, run_check, target_of, write_baseline
 
 
 async def test_mark_roll_break_roll_back_export_mend_mark_proceed(tmp_path):
@@ -81,3 +81,24 @@ async def test_a_broken_route_shows_only_when_each_pair_is_tried():
                 "run", "--only", "c16", "--format", "json", *flags, env=env
             )
             assert len(json.loads(done.stdout)["results"][0]["nodes"]) == nodes
+
+
+async def test_a_node_that_stays_down_rolls_back_by_name_after_the_settle_time(tmp_path):
+    baseline = write_baseline(tmp_path / "b.json", c06="pass", c16="pass")
+    async with (
+        Lab(nodes=3) as lab,
+        Watch(target_of(lab, baseline=baseline), "c06", "c16", settle=2) as watch,
+    ):
+        await watch.until_verdict(Decision.PROCEED)
+        await lab.switch("broker-down", broken=True, node=1)
+        await watch.until(
+            lambda: (
+                watch.board.verdict.nodes == ("node-1",)
+                and watch.board.verdict.decision is Decision.ROLL_BACK
+            )
+        )
+        assert not watch.board.outage
+        assert (watch.board.incidents[0].part, watch.board.incidents[0].nodes) == (
+            "broker",
+            ("node-1",),
+        )

@@ -43,11 +43,10 @@ class Story:
     def sweep(self, times=1, without=(), **outcomes):
         for _ in range(times):
             self.now += 5
-            round = self.rollout.round
             for id in self.ids:
                 if id not in without:
                     self.result(id, **outcomes.get(id, {}))
-            self.rollout.swept(round)
+            self.rollout.swept()
         return self.verdict
 
     @property
@@ -72,6 +71,13 @@ def test_it_waits_for_a_metered_check_that_the_baseline_has_passing():
     story = Story()
     assert "waiting for c02" in story.sweep(5, without=["c02"]).reason
     assert story.sweep().decision is Decision.PROCEED
+
+
+def test_a_cheap_check_slower_than_the_interval_is_counted_once_a_run():
+    story = Story("c01", "c16")
+    for decision in (Decision.HOLD, Decision.HOLD, Decision.PROCEED):
+        story.sweep(2, without=["c01"])
+        assert story.sweep(without=["c16"]).decision is decision
 
 
 def test_it_waits_for_a_new_check_which_could_still_be_red():

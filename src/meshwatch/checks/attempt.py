@@ -2,35 +2,25 @@
 
 import asyncio
 import time
-import traceback
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import replace
 
 from meshwatch.checks.access import Access
 from meshwatch.checks.check import Check
 from meshwatch.checks.cleanup import undo
 from meshwatch.checks.context import Context
 from meshwatch.checks.nodes import merge_nodes
+from meshwatch.checks.outcome import Outcome, not_run, outcome_in_context, outcome_of
 from meshwatch.checks.session import Session
 from meshwatch.checks.steps import Violation
-from meshwatch.model.errors import InputError, Missing, Unusable
+from meshwatch.model.errors import Missing, Unusable
 from meshwatch.model.result import Cause, Result, Status, UnderTest
-from meshwatch.model.text import brief
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.wire import errors
 from meshwatch.wire.waiting import end_tasks
 
 _LEASE_POLL_SECONDS = 0.02
 _LEASE_SECONDS = 180
-
-
-@dataclass(frozen=True)
-class Outcome:
-    status: Status
-    detail: str
-    cause: Cause | None = None
-    part: str | None = None
-    retry_after: float | None = None
 
 
 _CANCELLED = Outcome(Status.ERROR, "cancelled", Cause.CANCELLED)
@@ -46,24 +36,6 @@ async def attempt(check: Check, session: Session, cancel: asyncio.Event | None =
     return merge_nodes(dict(zip(urls, results, strict=True)), session.servers)
 
 
-def not_run(check: Check, outcome: Outcome) -> Result:
-    """The result of a check that was kept from running."""
-    return Result(
-        id=check.id,
-        suite=check.suite,
-        title=check.title,
-        status=outcome.status,
-        detail=brief(outcome.detail, 600),
-        sections=check.sections,
-        under_test=check.under_test,
-        at=time.time(),
-        duration_ms=0.0,
-        cause=outcome.cause,
-        part=(outcome.part or check.part) if outcome.status.is_red else None,
-        retry_after=outcome.retry_after,
-    )
-
-
 def obstacle(check: Check, session: Session) -> Outcome | None:
     """Why `check` cannot run, as far as can be told without touching the mesh."""
     try:
@@ -72,7 +44,7 @@ def obstacle(check: Check, session: Session) -> Outcome | None:
         if check.keys:
             session.pool(check.keys)
     except (Missing, Unusable) as error:
-        return _judge(error)
+        return outcome_of(error)
     return None
 
 
@@ -92,7 +64,7 @@ async def _attempt_at(
                 # Agents stop first, or they could register again behind the clean-up.
                 await context.resources.aclose()
         except Exception as error:
-            outcome = _judge(error)
+            outcome = outcome_of(error)
         finally:
             failed = await _clean_up(context)
     assert outcome is not None
@@ -134,7 +106,7 @@ async def _lease(
             await asyncio.sleep(_LEASE_POLL_SECONDS)
         identities += keys
     except Exception as error:
-        return _judge(error)
+        return outcome_of(error)
     return None
 
 
@@ -162,59 +134,10 @@ async def _run_body(context: Context, cancel: asyncio.Event) -> Outcome:
         if not any(step.ok for step in context.steps):
             return Outcome(Status.ERROR, "the check asserted nothing", Cause.BUG, "meshwatch")
         return Outcome(Status.PASS, body.result())
-    if isinstance(error, errors.Silence):
-        error = await _underlying(error, context)
-    outcome = _judge(error)
+    outcome = await outcome_in_context(error, context)
     if outcome.status.is_red and not isinstance(error, Violation):
         context.add_step("the exchange completes", False, "an answer", outcome.detail)
     return outcome
-
-
-async def _underlying(error: Exception, context: Context) -> Exception:
-    """A service is not to blame for a silence that a dead broker or a denial explains."""
-    ordinary = [link for link in context.links if not link.probing]
-    for link in ordinary:
-        if isinstance(link.failure, errors.NotGranted):
-            return link.failure
-    if not isinstance(error, errors.NoResponders):
-        for link in ordinary:
-            if link.lost:
-                return link.failure or error
-        with suppress(errors.NotGranted):
-            try:
-                await asyncio.gather(
-                    *(link.barrier() for link in ordinary if not link.closed.is_set())
-                )
-            except errors.Unreachable as unreachable:
-                return unreachable
-    return error
-
-
-def _judge(error: BaseException) -> Outcome:
-    detail = str(error)
-    match error:
-        case Violation(forbidden=forbidden, part=part):
-            return Outcome(
-                Status.FAIL, detail, Cause.FORBIDDEN if forbidden else Cause.VIOLATION, part
-            )
-        case errors.Silence(part=part):
-            return Outcome(Status.FAIL, detail, Cause.SILENCE, part)
-        case errors.BadAnswer(part=part) | errors.Refused(part=part):
-            return Outcome(Status.FAIL, detail, Cause.VIOLATION, part)
-        case errors.Throttled(retry_after=wait):
-            return Outcome(Status.SKIP, f"throttled: {detail}", Cause.THROTTLED, retry_after=wait)
-        case Missing() | errors.NotGranted():
-            return Outcome(Status.SKIP, detail, Cause.MISSING)
-        case Unusable(part=part):
-            return Outcome(Status.NOT_VALIDATED, detail, Cause.UNUSABLE, part)
-        case errors.WireError(part=part):
-            return Outcome(Status.ERROR, detail, Cause.UNREACHABLE, part)
-        case InputError() | OSError():
-            return Outcome(Status.ERROR, f"on this machine: {detail}", Cause.BUG, "meshwatch")
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    where = f"in {frame.name}, line {frame.lineno}"
-    detail = f"a bug in meshwatch: {type(error).__name__}: {detail} ({where})"
-    return Outcome(Status.ERROR, detail, Cause.BUG, "meshwatch")
 
 
 async def _clean_up(context: Context) -> list[str]:

@@ -59,7 +59,8 @@ async def _has_sandbox(access: Access) -> bool | None:
     # An empty release takes no lease, and only a mesh with a sandbox knows the route.
     with suppress(*_UNANSWERED):
         status = (await access.http.post(f"{access.api}/v1/guest/release", {})).status
-        if status < 500:
+        # A proxy in front of the mesh may give these for any route.
+        if status < 500 and status not in (401, 403, 405):
             return status not in (404, 410)
     return None
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from meshwatch.checks import needs
 from meshwatch.checks.access import Access
-from meshwatch.checks.attempt import Outcome
 from meshwatch.checks.check import Check
+from meshwatch.checks.outcome import Outcome
 from meshwatch.checks.session import Session
 from meshwatch.checks.survey import survey
 from meshwatch.engine.renewal import expiry_warning

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from meshwatch.checks import needs
-from meshwatch.checks.attempt import Outcome, attempt, not_run, obstacle
+from meshwatch.checks.attempt import attempt, obstacle
 from meshwatch.checks.catalogue import all_checks
 from meshwatch.checks.check import Check, Footprint, Quota
+from meshwatch.checks.outcome import Outcome, not_run
 from meshwatch.checks.session import Session
 from meshwatch.engine import clock, events
 from meshwatch.engine.board import Board
@@ -183,21 +184,21 @@ class Monitor:
             await first_of(self._wake, within=self._options.interval)
 
     async def _sweep(self) -> None:
-        began, round = clock.now(), self._rollout.round
+        began = clock.now()
         reserved: set[Quota] = set()
         for check in self._schedule.due(began):
             # In an outage the checks that need no credential go on, and show it as a red.
             suspended = self.board.outage and needs.CREDENTIAL in check.needs
             if not suspended and check.id not in self._attempts:
                 self._launch(check, reserved)
-        cheap = [row for row in self.board.rows.values() if row.check.footprint is Footprint.CHEAP]
-        ours = [
-            it for row in cheap if (it := self._attempts.get(row.check.id)) and it.began >= began
+        cheap = [
+            running.task
+            for id, running in self._attempts.items()
+            if running.began >= began and self._checks[id].footprint is Footprint.CHEAP
         ]
-        if ours:
-            await asyncio.wait([running.task for running in ours])
-        if len(ours) == len(cheap) and not any(row.cancelled or row.deferred for row in cheap):
-            self._rollout.swept(round)
+        if cheap:
+            await asyncio.wait(cheap)
+        self._rollout.swept()
         self._sweeps += 1
         ended = clock.now()
         self._tell(events.SweepFinished(self._sweeps, (ended - began) * 1000, ended))

@@ -13,12 +13,15 @@ from meshwatch.model.target import Target
 # A red metered check is confirmed soon, then ever later, so that a sick mesh is not hammered.
 _FIRST_RECHECK = 10.0
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 15.0, 900.0
+# A roll drops a marker at each restart, and must not set off every metered check each time.
+_LEAST_GAP = 30.0
 _CLEANUP_SECONDS = 60.0
 _UNMEASURED = Traffic(60, 64 * 1024)
 
 
 @dataclass
 class _Turn:
+    began: float = -math.inf
     due: float = -math.inf
     throttled_until: float = -math.inf
     reds: int = 0
@@ -54,7 +57,7 @@ class Schedule:
 
     def bring_forward(self, now: float) -> None:
         for turn in self._turns.values():
-            turn.due = min(turn.due, now)
+            turn.due = min(turn.due, max(now, turn.began + _LEAST_GAP))
 
     def begin(self, check: Check, now: float, nodes: int, reserved: set[Quota]) -> None:
         """Charge for a run, or raise OverQuota.
@@ -71,7 +74,7 @@ class Schedule:
         except OverQuota as over:
             reserved.add(over.quota)
             raise
-        turn.due = now + cadence(check, self._target)
+        turn.began, turn.due = now, now + cadence(check, self._target)
 
     def end(self, result: Result, now: float) -> None:
         turn = self._turns[result.id]

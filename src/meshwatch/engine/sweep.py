@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from meshwatch.checks.attempt import Outcome, attempt, not_run, obstacle
+from meshwatch.checks.attempt import attempt, obstacle
 from meshwatch.checks.check import Check, Footprint
+from meshwatch.checks.outcome import Outcome, not_run
 from meshwatch.checks.session import Session
 from meshwatch.engine.events import Event
 from meshwatch.engine.pacing import OverQuota, Pacer

@@ -10,7 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from meshwatch.checks.check import CheckInfo
+from meshwatch.checks.check import CheckInfo, Footprint
 from meshwatch.engine.board import Board, Row
 from meshwatch.engine.events import Decision, Verdict
 from meshwatch.engine.options import loops
@@ -44,8 +44,10 @@ class Rollout:
         self._tracks: defaultdict[str, _Track] = defaultdict(_Track)
         self._passed: set[str] = set()
         self.clean_sweeps = 0
-        self.round = 0
-        """Goes up whenever the count restarts. A sweep that spans two rounds is not clean."""
+        self._cheap = {
+            id for id, row in board.rows.items() if row.check.footprint is Footprint.CHEAP
+        }
+        self._swept: set[str] = set()
 
     def operator_marked(self) -> None:
         self._tracks.clear()
@@ -58,7 +60,7 @@ class Rollout:
 
     def spoil(self) -> None:
         self.clean_sweeps = 0
-        self.round += 1
+        self._swept.clear()
 
     def shaken(self) -> None:
         """A broker has gone or restarted, which explains the silences that were seen first."""
@@ -72,9 +74,12 @@ class Rollout:
         for track in self._tracks.values():
             track.silent_since.clear()
 
-    def swept(self, round: int) -> None:
-        if round == self.round and not self._board.outage:
+    def swept(self) -> None:
+        """A sweep has ended. It counts once every cheap check has run anew, which takes several
+        sweeps where a check is slower than the interval."""
+        if self._cheap <= self._swept and not self._board.outage:
             self.clean_sweeps += 1
+            self._swept.clear()
 
     def observe(self, run: Run, now: float, *, may_vouch: bool = True) -> None:
         """Take in a run that ended at `now`. A pass vouches only if it began since the last
@@ -97,6 +102,8 @@ class Rollout:
             track.reds.append(run.status.is_red)
         if self._objection(run):
             self.spoil()
+        elif may_vouch:
+            self._swept.add(run.check)
 
     def verdict(self, now: float) -> Verdict:
         return next(self._roll_backs(), None) or next(self._holds(now), None) or self._proceed()

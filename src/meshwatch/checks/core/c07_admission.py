@@ -141,7 +141,6 @@ class Door:
             not any(subjects.covers(str(it), subjects.inbox(self.agent.id)) for it in captured),
             expected="only what admission relays",
             seen=captured,
-            forbidden=True,
         )
 
     async def _ask(self, talk: Conversation, request: Json) -> Answer:

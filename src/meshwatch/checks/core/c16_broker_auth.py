@@ -10,11 +10,11 @@ credential cannot be made without the operator's signing key, so it is not tried
 from meshwatch.checks import needs
 from meshwatch.checks.check import check
 from meshwatch.checks.context import Context
+from meshwatch.checks.logins import expect_ours_admitted, expect_refused
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol.credentials import Credential
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.signing import to_base64url
-from meshwatch.wire.errors import Refused
 
 
 @check(
@@ -27,30 +27,16 @@ from meshwatch.wire.errors import Refused
 )
 async def broker_auth(ctx: Context) -> str:
     # Strangers first: an open door matters more than the state of our own credential.
-    await expect_refused(ctx, "no credential", None)
+    await expect_refused(ctx, "a login with no credential", None)
+    if ctx.target.creds is not None:
+        ours = ctx.session.credential()
+        signed, _, _ = ours.jwt.rpartition(".")
+        forged = f"{signed}.{to_base64url(KeyPair.generate().sign(signed.encode()))}"
+        await expect_refused(ctx, "a JWT with a forged signature", Credential(forged, ours.key))
+        await expect_refused(
+            ctx, "our JWT without its key", Credential(ours.jwt, KeyPair.generate())
+        )
+    await expect_ours_admitted(ctx)
     if ctx.target.creds is None:
-        ctx.remark("no control: without a credential, a broker that refuses everyone passes too")
         return "a stranger was refused; no credential was given for a control"
-
-    ours = ctx.session.credential()
-    signed, _, _ = ours.jwt.rpartition(".")
-    forged = f"{signed}.{to_base64url(KeyPair.generate().sign(signed.encode()))}"
-    await expect_refused(ctx, "a JWT with a forged signature", Credential(forged, ours.key))
-    await expect_refused(ctx, "our JWT without its key", Credential(ours.jwt, KeyPair.generate()))
-
-    await (await ctx.connect("control")).barrier()
-    ctx.expect("control: our credential is admitted", True, expected="admitted", seen="admitted")
     return "strangers were refused and our credential was admitted"
-
-
-async def expect_refused(ctx: Context, who: str, login: Credential | KeyPair | None) -> None:
-    """Only an authorization error is a refusal. Any other failure ends the check as an error."""
-    try:
-        link = await ctx.connect_as(who, login, probing=True)
-        await link.barrier()
-        seen = "admitted"
-    except Refused:
-        seen = "refused"
-    ctx.expect(
-        f"{who} is refused", seen == "refused", expected="refused", seen=seen, forbidden=True
-    )

@@ -12,7 +12,7 @@ released.
 from meshwatch.checks import guests, needs
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
-from meshwatch.checks.core.c16_broker_auth import expect_refused
+from meshwatch.checks.logins import expect_ours_admitted, expect_refused
 from meshwatch.checks.minting import MINTING_OFF, NOT_ENROLLED, expect_status
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol import doors
@@ -59,11 +59,7 @@ async def no_account(ctx: Context) -> str:
         expect_no_credential(ctx, "the guest door", answer)
         held.append("the guest door is closed")
 
-    if ctx.target.creds is None:
-        ctx.remark("no control: without a credential, a broker that refuses everyone passes too")
-    else:
-        await (await ctx.connect("control")).barrier()
-        ctx.expect_equal("control: our credential is admitted", "admitted", "admitted")
+    await expect_ours_admitted(ctx)
     return ", ".join(held)
 
 

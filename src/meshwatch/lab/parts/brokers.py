@@ -131,11 +131,16 @@ class Brokers(Part):
                 with suppress(WireError):
                     await link.open(node.url, self.lab.service_credential)
                     listing = await jetstream.call(link, "STREAM.LIST")
-                    if "error" not in listing and not listing.get("missing"):
+                    if "error" not in listing and (self._some_down or _all_led(listing)):
                         return
             finally:
                 await link.close()
             await asyncio.sleep(0.05)
+
+    @property
+    def _some_down(self) -> bool:
+        """Then the streams that live there have no leader, and will get none."""
+        return not all(node.process for node in self.nodes)
 
     def _faults_of(self, node: Node) -> set[Fault]:
         number = self.nodes.index(node) + 1
@@ -189,3 +194,10 @@ class Brokers(Part):
             "accounts": {authority.mesh.public: mesh, authority.system.public: {}},
             "no_auth_user": "anyone",
         }
+
+
+def _all_led(listing: Json) -> bool:
+    clustered = [
+        stream["cluster"] for stream in listing.get("streams") or () if "cluster" in stream
+    ]
+    return not listing.get("missing") and all(cluster.get("leader") for cluster in clustered)
