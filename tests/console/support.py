@@ -39,7 +39,7 @@ def words(console):
 async def until(condition):
     async with asyncio.timeout(60):
         while not condition():
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(0.03)
 
 
 @asynccontextmanager

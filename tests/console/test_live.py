@@ -136,25 +136,39 @@ class Queueing(Agent):
         await self.complete(call, {"queued": True, "inbox_id": "i1"})
 
 
-@pytest.mark.parametrize(
-    ("kind", "preset", "switches", "ending", "text", "seen"),
-    [
-        (Deferring, "request", {}, Ending.ANSWERED, "Answered.", "update update answer"),
-        (Agent, "request", {"unsigned": True}, Ending.NO_ANSWER, "No answer in 1 s.", ""),
-        (Agent, "describe", {"twice": True}, Ending.ANSWERED, "got no answer", "sent answer"),
-        (Forgetful, "describe", {"twice": True}, Ending.ANSWERED, ": Ans", "sent answer answer"),
-        (Impersonated, "describe", {}, Ending.BAD_ANSWER, "No genuine answer", "answer"),
-        (Garbling, "describe", {}, Ending.BAD_ANSWER, "No genuine answer", "answer"),
-        (Truncating, "stream", {}, Ending.BAD_ANSWER, "3 chunks; 1 came", "accept chunk answer"),
-        (Stalling, "stream", {}, Ending.UNFINISHED, "after 1 chunk", "accept update chunk"),
-        (Queueing, "request", {}, Ending.UNFINISHED, "queued", "queued"),
-    ],
-)
-async def test_how_a_call_ends(lab, console, kind, preset, switches, ending, text, seen):
-    async with agent_on(lab, kind) as agent:
-        outcome = await console.send(draft(preset, agent.id, wait=1, **switches), None)
-    assert (outcome.ending, kinds(console)) == (ending, ["sent", *seen.split()])
-    assert text in outcome.text
+class Tampering(Agent):
+    async def serve(self, call):
+        writer = self.writer(self.client, call.envelope)
+        await self.client.publish(writer.subject, writer.chunk("x") | {"meta": {}})
+        writer.written = 1
+        await writer.end()
+
+
+ENDINGS = [
+    (Deferring, "request", {}, Ending.ANSWERED, "Answered.", "update update answer"),
+    (Agent, "request", {"unsigned": True}, Ending.NO_ANSWER, "No answer in 2 s.", ""),
+    (Agent, "describe", {"twice": True}, Ending.ANSWERED, "got no answer", "sent answer"),
+    (Forgetful, "describe", {"twice": True}, Ending.ANSWERED, ": Ans", "sent answer answer"),
+    (Impersonated, "describe", {}, Ending.BAD_ANSWER, "No genuine answer", "answer"),
+    (Garbling, "describe", {}, Ending.BAD_ANSWER, "No genuine answer", "answer"),
+    (Truncating, "stream", {}, Ending.BAD_ANSWER, "3 chunks; 1 came", "accept chunk answer"),
+    (Stalling, "stream", {}, Ending.UNFINISHED, "after 1 chunk", "accept update chunk"),
+    (Queueing, "request", {}, Ending.UNFINISHED, "queued", "queued"),
+    (Tampering, "stream", {}, Ending.BAD_ANSWER, "1 chunk failed", "chunk chunk answer"),
+]
+
+
+async def test_how_calls_end(lab):
+    """Side by side, since most wait out a silence."""
+
+    async def expect(kind, preset, switches, ending, text, seen):
+        async with agent_on(lab, kind) as agent, console_on(target) as console:
+            outcome = await console.send(draft(preset, agent.id, wait=2, **switches), None)
+        assert (outcome.ending, kinds(console)) == (ending, ["sent", *seen.split()]), kind
+        assert text in outcome.text, kind
+
+    target = target_of(lab, dialect=lab.dialect)
+    await asyncio.gather(*(expect(*case) for case in ENDINGS))
 
 
 async def test_nobody_listening_is_said_plainly(console):

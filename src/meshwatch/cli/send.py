@@ -108,6 +108,7 @@ async def _send(
     target: Target, draft: Draft, script: Script | None, printer: Callable[[Line], str]
 ) -> Exit:
     def stop() -> None:
+        console.transcript.cut_backlog()
         stopping.append(asyncio.ensure_future(console.cancel()))
 
     def write(line: Line) -> None:
@@ -129,7 +130,7 @@ async def _send(
         clean = await console.close()
     if skipped := console.transcript.skipped:
         console.transcript.say(f"{counted(skipped, 'line')} dropped", simulated=bool(script))
-        console.transcript.flush()
+        await console.transcript.flush()
     return _exit_of(outcome) if clean else Exit.RED
 
 

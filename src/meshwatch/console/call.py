@@ -12,6 +12,8 @@ from meshwatch.protocol.jsontext import Json, dig
 
 _PAUSES = ("input_required", "auth_required")
 _FAILURES = ("failed", "rejected")
+# Verifying more as they arrive could make the broker drop us as a slow reader.
+MAX_VERIFIED_CHUNKS = 1000
 
 
 class Call:
@@ -33,6 +35,8 @@ class Call:
         self._copies = copies
         self._progress: str | None = None
         self._chunks = 0
+        self._signed_chunks = 0
+        self._forged_chunks = 0
         self._doubtful = 0
         self._awaits_last_update = False
 
@@ -60,9 +64,7 @@ class Call:
         if message is None or kind in ("request", "event", "message"):
             return
         if kind == "chunk" and dig(message, "payload", "final") is not True:
-            # These may come unsigned (§11.6); the signed last one vouches for their number.
-            self._chunks += 1
-            self._progressed(counted(self._chunks, "chunk"))
+            self._count_chunk(message)
         elif self._is_genuine(message):
             self._follow(str(kind), message)
         else:
@@ -132,12 +134,26 @@ class Call:
         else:
             self._progressed("the accept" if kind == "accept" else f"the update to {status}")
 
+    def _count_chunk(self, chunk: Json) -> None:
+        self._chunks += 1
+        self._progressed(counted(self._chunks, "chunk"))
+        # It may come unsigned (§11.6); the signed last one vouches for their number.
+        if chunk.get("sig"):
+            self._signed_chunks += 1
+            if self._signed_chunks <= MAX_VERIFIED_CHUNKS and not self._is_genuine(chunk):
+                self._forged_chunks += 1
+
     def _end_stream(self, declared: object) -> None:
         came, self._chunks = self._chunks + 1, 0
         self._awaits_last_update = True
-        # The chunks of a request that was served twice may interleave.
-        if declared == came or self._copies > 1:
-            self._end(Ending.ANSWERED, f"Answered in {counted(came, 'chunk')}.")
+        if self._forged_chunks:
+            forged = counted(self._forged_chunks, "chunk")
+            self._end(Ending.BAD_ANSWER, f"The stream ended, but {forged} failed verification.")
+        elif declared == came or self._copies > 1:  # Two servings may interleave.
+            text = f"Answered in {counted(came, 'chunk')}."
+            if self._signed_chunks > MAX_VERIFIED_CHUNKS:
+                text += f" Only the first {MAX_VERIFIED_CHUNKS} and the last count as verified."
+            self._end(Ending.ANSWERED, text)
         else:
             text = (
                 f"The stream is not whole: it declares {brief(declared, 20)} chunks; {came} came."

@@ -96,7 +96,7 @@ class Console:
         if call and call.task_id and call.message.agent and not script:
             self.last_task = call.message.agent, call.task_id
         self.transcript.say(outcome.text, simulated=bool(script), ending=outcome.ending)
-        self.transcript.flush()
+        await self.transcript.flush()
         return outcome
 
     async def cancel(self) -> None:
@@ -114,7 +114,7 @@ class Console:
         if self._running is not None:
             await end_tasks([self._running])
         clean = await self._live.close()
-        self.transcript.flush()
+        await self.transcript.flush()
         return clean
 
     async def _attempt(self, draft: Draft, script: Script | None, recorder: Recorder) -> Outcome:

@@ -40,6 +40,7 @@ class Transcript:
         self._max_backlog = backlog
         self._backlog: deque[Line | Passing] = deque()
         self._backlog_bytes = 0
+        self._taken = 0
         self._writer: asyncio.Task[None] | None = None
         self._lock = threading.Lock()
         self._lines: deque[Line] = deque()
@@ -57,23 +58,35 @@ class Transcript:
     def add(self, entry: Line | Passing) -> None:
         self._backlog.append(entry)
         self._backlog_bytes += _size(entry)
-        while len(self._backlog) > self._max_backlog or self._backlog_bytes > 4 * MAX_BYTES:
-            self._next_waiting()
-            self.skipped += 1
+        self._trim_backlog()
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._catch_up())
 
-    def flush(self) -> None:
-        """Write all that waits, now."""
-        while self._backlog:
-            self._write_next()
+    def cut_backlog(self) -> None:
+        """Keep only the newest waiting, for a user who has had enough."""
+        self._max_backlog = MAX_LINES
+        self._trim_backlog()
+
+    async def flush(self) -> None:
+        """Return once all that waits now is written or dropped, whatever comes behind it."""
+        goal = self._taken + len(self._backlog)
+        while self._taken < goal:
+            self._write_for_a_turn()
+            await asyncio.sleep(0)
+
+    def _trim_backlog(self) -> None:
+        while len(self._backlog) > self._max_backlog or self._backlog_bytes > 4 * MAX_BYTES:
+            self._next_waiting()
+            self.skipped += 1
 
     async def _catch_up(self) -> None:
         while self._backlog:
-            turn_ends = time.monotonic() + _TURN_SECONDS
-            while self._backlog and time.monotonic() < turn_ends:
-                self._write_next()
-            await asyncio.sleep(0)
+            await self.flush()
+
+    def _write_for_a_turn(self) -> None:
+        turn_ends = time.monotonic() + _TURN_SECONDS
+        while self._backlog and time.monotonic() < turn_ends:
+            self._write_next()
 
     def _write_next(self) -> None:
         line = self._next_waiting()
@@ -91,6 +104,7 @@ class Transcript:
     def _next_waiting(self) -> Line | Passing:
         entry = self._backlog.popleft()
         self._backlog_bytes -= _size(entry)
+        self._taken += 1
         return entry
 
 
