@@ -137,22 +137,22 @@ class AdapterUnderTest:
 
     async def _listen(self, arguments: Sequence[str]) -> None:
         """Never returns: it is cancelled, or raises why it ended."""
-        await self._built_in(lambda line: self._heard(f"{line}\n")).run(arguments)
+        await self._built_in(PART, lambda line: self._heard(f"{line}\n")).run(arguments)
 
     async def _run(self, arguments: Sequence[str]) -> outside.Finished:
         self._record("out", arguments[0], shlex.join(arguments))
         lines: list[str] = []
         try:
-            await self._built_in(lines.append).run(arguments)
+            await self._built_in(f"{PART} {arguments[0]}", lines.append).run(arguments)
             finished = outside.Finished(0, "\n".join(lines), "")
         except InputError as error:
             finished = outside.Finished(2, "\n".join(lines), str(error))
         self._record("in", arguments[0], finished.output)
         return finished
 
-    def _built_in(self, say: Callable[[str], None]) -> Adapter:
+    def _built_in(self, label: str, say: Callable[[str], None]) -> Adapter:
         ctx = self._ctx
-        return Adapter(self.folder, say, lambda key: ctx.client(PART, key), ctx.node())
+        return Adapter(self.folder, say, lambda key: ctx.client(label, key), ctx.node())
 
     def _heard(self, text: str) -> None:
         self._log += text

@@ -66,6 +66,10 @@ async def inbox_mode(ctx: Context) -> str:
                 subjects.inbox(adapter.id) if at_inbox else delivery.reply, receipt
             )
         await replying
+        # The listener gets a copy of the receipt, which would be on record only now and then.
+        for link in ctx.links:
+            if not link.closed.is_set():
+                await link.barrier()
 
         waiting = await pending(adapter)
         ctx.expect_equal(

@@ -50,7 +50,7 @@ OMITS_ENDPOINTS = fault(
 DRIFT_RENAMED = fault(
     "drift-registry-renamed-field",
     "A registration is answered with `created_at` in place of `registered_at`.",
-    drifts=["c06", "c14"],
+    drifts=["c03", "c04", "c05", "c06", "c07", "c08", "c11", "c12", "c13", "c14", "c15", "t04"],
 )
 
 

@@ -1,0 +1,94 @@
+import asyncio
+from contextlib import AsyncExitStack
+from dataclasses import replace
+
+from bench.false_drift import measure
+from meshwatch.checks.attempt import attempt
+from meshwatch.checks.catalogue import all_checks
+from meshwatch.checks.session import Session
+from meshwatch.checks.survey import survey
+from meshwatch.engine.verdict import Decision
+from meshwatch.lab.faults import all_faults
+from meshwatch.lab.stage import Lab
+from meshwatch.model.result import Status
+from meshwatch.snapshots.folder import accept, load_snapshots, record
+from meshwatch.snapshots.normalise import normalise
+from tests.support import Watch, run_check, run_checks, target_of, write_baseline
+
+DRIFTING = [fault for fault in all_faults().values() if fault.drifts]
+
+
+async def test_each_drift_fault_leaves_all_green_and_drifts_what_it_declares(tmp_path):
+    assert len(DRIFTING) >= 5
+    quick = [id for id, it in all_checks().items() if it.suite != "fixtures" and id != "c06"]
+    async with AsyncExitStack() as labs:
+        targets = [
+            target_of(await labs.enter_async_context(Lab(faults=faults)))
+            for faults in ([], *([fault.name] for fault in DRIFTING))
+        ]
+        # c06 mostly waits, so all the labs take it at once.
+        waited = await asyncio.gather(*(run_checks(target, "c06") for target in targets))
+        healthy, *faulty = [
+            c06 | await run_checks(target, *quick)
+            for c06, target in zip(waited, targets, strict=True)
+        ]
+    record(tmp_path, list(healthy.values()))
+    snapshots = load_snapshots(tmp_path)
+    for fault, results in zip(DRIFTING, faulty, strict=True):
+        drifts = {id: drift for id, it in results.items() if (drift := snapshots.drift(it))}
+        assert fault.breaks == ()
+        assert {it.id: it.detail for it in results.values() if it.status is not Status.PASS} == {}
+        assert set(drifts) == set(fault.drifts), (fault.name, drifts)
+
+
+async def test_keys_and_nodes_that_an_earlier_run_used_do_not_drift(tmp_path):
+    ids = ("c11", "c18", "c23")
+    async with Lab("server") as lab:
+        runs = [await run_checks(target_of(lab), *ids) for _ in range(2)]
+    assert record(tmp_path, list(runs[0].values())) == list(ids)
+    for result in runs[1].values():
+        assert (result.status, load_snapshots(tmp_path).drift(result)) == (Status.PASS, None)
+
+
+def test_a_healthy_cluster_does_not_drift_across_restarts_with_other_agents_about():
+    measured = measure(sweeps=2, nodes=3, spinners=0)
+    assert measured["false_drifts"] == []
+    assert measured["compared"] > measured["checks"] > 30
+    assert measured["other_agents"] > 0
+
+
+async def test_a_poll_collapses_to_its_last_answer_and_a_repeated_question_does_not(lab):
+    async def history(looks, repeats):
+        async def body(ctx):
+            client, answers = await ctx.client("asker"), iter(range(looks, 0, -1))
+
+            async def look():
+                await client.discover(capabilities=[f"left {(left := next(answers))}"])
+                return left
+
+            for _ in range(repeats):
+                await client.discover(capabilities=["left 1"])
+            ctx.expect_equal("it ends", await ctx.eventually("it", look, lambda it: it == 1), 1)
+            return "done"
+
+        result = await attempt(replace(all_checks()["c14"], body=body), session)
+        assert result.status is Status.PASS, result.detail
+        return normalise(result.messages, result.at)
+
+    await survey(session := Session(target_of(lab)))
+    once, polled, repeated = await asyncio.gather(history(1, 0), history(3, 0), history(1, 1))
+    assert polled == once
+    assert (len(once), len(repeated)) == (2, 4)
+
+
+async def test_drift_holds_the_verdict_until_it_is_accepted(lab, tmp_path):
+    baseline = write_baseline(tmp_path / "expectations.json", c23="pass")
+    record(folder := tmp_path / "wire", [await run_check(target_of(lab), "c23")])
+    async with Watch(target_of(lab, snapshots=folder, baseline=baseline), "c23") as watch:
+        await watch.until_verdict(Decision.PROCEED)
+        await lab.switch("drift-presence-new-field", broken=True)
+        await watch.until(lambda: "c23 drifted" in str(watch.board.verdict))
+        result = watch.board.rows["c23"].result
+        assert (watch.board.verdict.decision, result.status) == (Decision.HOLD, Status.PASS)
+        accept(folder, [result], "the new server names a region")
+        await watch.until_verdict(Decision.PROCEED)
