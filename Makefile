@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint bench generate broker
+.PHONY: run test lint bench soak generate broker
 
 run: broker
 	$(BIN)/meshwatch --lab $(ARGS)
@@ -19,6 +19,10 @@ lint: $(VENV)/installed
 
 bench: broker
 	$(BIN)/python -m bench $(ARGS)
+
+soak: broker
+	$(BIN)/python -m bench.false_red
+	$(BIN)/python -m bench.false_drift
 
 generate: $(VENV)/installed
 	$(BIN)/python scripts/generate.py

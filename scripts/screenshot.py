@@ -21,7 +21,7 @@ from meshwatch.tui.keys import Keymap
 from meshwatch.tui.themes import Themes
 from meshwatch.tui.watch import Watch
 
-SIZE = (132, 38)
+SIZE = (140, 38)
 FONTS = "'DejaVu Sans Mono', Menlo, Consolas, monospace"
 
 
@@ -40,7 +40,7 @@ async def regression(watch: Watch) -> str:
         await RemoteLab(board.target).switch("broker-admits-anonymous", broken=True, node=2)
         await until(lambda: sum(run.status.is_red for run in board.rows["c16"].recent) >= 3)
         await until(lambda: all(row.running_since is None for row in board.rows.values()))
-        await pilot.press("/", *"c16", "enter", "escape", *"j" * 9, *"k" * 9)
+        await pilot.press("n", *"j" * 9, *"k" * 9)
         return app.export_screenshot(title="meshwatch")
 
 
@@ -54,6 +54,8 @@ def main() -> None:
         finally:
             watch.close()
     svg = re.sub(r"@font-face \{.*?\}", "", svg, flags=re.S).replace("Fira Code, monospace", FONTS)
+    # Not every renderer keeps the spaces at the start of a run of text unasked.
+    svg = svg.replace("&#160;", " ").replace("<text ", '<text xml:space="preserve" ')
     path = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[1] / "docs" / "view.svg"
     path.write_text(svg)
 

@@ -19,7 +19,7 @@ from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.manifest import manifest
 from meshwatch.store.journal import Entry
-from meshwatch.wire.errors import Silence
+from meshwatch.wire.errors import NoResponders, Silence
 from meshwatch.wire.link import Link
 
 T = TypeVar("T")
@@ -89,7 +89,12 @@ class Context(Access, Steps):
         """Register `client`'s key, as a step, and deregister it at the end."""
         entry = self.hold(registration, client.key)
         document = manifest(client.id, node or self.node(), name, self.dialect, **members)
-        self.expect_registered(name, await client.register(document))
+        try:
+            answer = await client.register(document)
+        except NoResponders:
+            entry.settle()  # Nobody heard it, so nothing was created.
+            raise
+        self.expect_registered(name, answer)
         return entry
 
     def expect_registered(self, name: str, answer: Json) -> None:

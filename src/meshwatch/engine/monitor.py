@@ -61,9 +61,9 @@ class Monitor:
         self._standards = Standards(target)
         self._pacer = Pacer(target)
         self._schedule = Schedule(self._checks.values(), target, self._pacer)
-        self._upkeep = Upkeep(self._session, self._checks.values(), self._pacer)
+        self._upkeep = Upkeep(self._session, self._checks.values(), self._pacer, self._mesh_changed)
         self._recorder = Recorder(target, self._tell)
-        self._sentinel = Sentinel(self._session, self._brokers_seen, self._broker_marked)
+        self._sentinel = Sentinel(self._session, self._brokers_seen, self._mesh_changed)
         self.board = Board(target, self._checks.values(), options)
         self._rollout = Rollout(self.board)
         self._incidents = Incidents(self.board)
@@ -300,7 +300,7 @@ class Monitor:
                 self._incidents.forget()
             self._start_over()
 
-    def _broker_marked(self, marker: Marker) -> None:
+    def _mesh_changed(self, marker: Marker) -> None:
         self._rollout.shaken()
         self._reconnected = True
         self._start_over()

@@ -1,7 +1,9 @@
 """Work around the checks: learning the mesh, removing leftovers, keeping the credential alive."""
 
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 from meshwatch.checks import needs, survey
@@ -14,9 +16,11 @@ from meshwatch.engine.events import Event, MeshSurveyed, Notice
 from meshwatch.engine.pacing import OverQuota, Pacer
 from meshwatch.engine.renewal import RENEWAL_FAILED, expiry_warning, renew_if_due
 from meshwatch.model.errors import InputError, Missing, Unusable
+from meshwatch.model.mesh import MeshFacts
 from meshwatch.model.result import Traffic
 from meshwatch.model.target import is_loopback, read_setting
 from meshwatch.model.text import counted
+from meshwatch.model.timeline import Marker
 from meshwatch.wire.errors import WireError
 
 _LONGEST_CHORE = 60.0
@@ -26,11 +30,19 @@ _MOST_NODES = 32
 
 
 class Upkeep:
-    def __init__(self, session: Session, checks: Iterable[Check], pacer: Pacer) -> None:
+    def __init__(
+        self,
+        session: Session,
+        checks: Iterable[Check],
+        pacer: Pacer,
+        on_marker: Callable[[Marker], None] = lambda marker: None,
+    ) -> None:
         self._session = session
         self._pacer = pacer
         needed = {need for check in checks for need in check.needs}
         self._surveyed: float | None = None
+        self._on_marker = on_marker
+        self._answered: MeshFacts | None = None
         self._in_doubt = False
         self._next_tidy = 0.0
         self.touches_target = bool(needed)
@@ -66,10 +78,12 @@ class Upkeep:
             return []
         self._in_doubt = False
         try:
-            return [MeshSurveyed(await survey.survey(self._session))]
+            facts = await survey.survey(self._session)
         finally:
             sent = Traffic(survey.COSTS[Quota.MESSAGES], survey.COSTS[Quota.BYTES])
             self._pacer.settle(ticket, sent)
+        self._note_release(facts)
+        return [MeshSurveyed(facts)]
 
     async def keep_credential(self) -> list[Event]:
         if not self.touches_target:
@@ -85,7 +99,7 @@ class Upkeep:
         if not self.touches_target:
             return []
         try:
-            waiting = min(self._session.journal.count_leftovers(), LEFTOVERS_AT_ONCE)
+            waiting = self._session.journal.count_leftovers(LEFTOVERS_AT_ONCE)
             if not waiting:
                 return [Notice("leftovers", None)]
             costs = {Quota.SERVICE: waiting, Quota.HTTP: min(waiting, 4)}
@@ -103,6 +117,7 @@ class Upkeep:
             return [
                 Notice("leftovers", f"{left} of ours could not be removed yet: {cleaned.failed[0]}")
             ]
+        self._next_tidy = 0  # There may be more.
         removed = counted(len(cleaned.removed), "thing")
         return [Notice("leftovers", f"removed {removed} that an earlier run left", warning=False)]
 
@@ -122,6 +137,19 @@ class Upkeep:
                         session.servers[url] = server
                         added.append(url)
         return added
+
+    def _note_release(self, facts: MeshFacts) -> None:
+        """The services can be replaced while the brokers stay up."""
+        if facts.dialect_source == "assumed":
+            return  # They did not answer.
+        before = self._answered or facts
+        self._answered = replace(facts, release=facts.release or before.release)
+        if (before.dialect, before.release or facts.release) != (
+            facts.dialect,
+            self._answered.release,
+        ):
+            text = f"the services are now {facts.release or 'new'}, on wire {facts.dialect.name}"
+            self._on_marker(Marker(time.time(), text, automatic=True))
 
     def _advertised(self) -> Iterator[str]:
         session = self._session

@@ -20,6 +20,8 @@ class Permissions:
     deny_publish: Sequence[str] = ()
     deny_subscribe: Sequence[str] = ()
     max_payload: int = -1
+    bearer: bool = False
+    """The JWT alone admits its holder, with no proof of the key."""
     """Bytes in one message, where that is less than the broker's own limit."""
 
 
@@ -62,6 +64,7 @@ class Authority:
             "sub": {"allow": list(permissions.subscribe), "deny": list(permissions.deny_subscribe)},
             **_UNLIMITED,
             "payload": permissions.max_payload,
+            "bearer_token": permissions.bearer,
         }
         expiry = {} if seconds is None else {"exp": now + int(seconds)}
         return mint_jwt(account or self.mesh, user, nats, iat=now, **expiry)

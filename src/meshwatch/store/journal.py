@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -82,9 +83,9 @@ class Journal:
                         path.unlink(missing_ok=True)
                     lock.close()
 
-    def count_leftovers(self) -> int:
+    def count_leftovers(self, at_most: int) -> int:
         count = 0
-        for entry in self.leftovers():
+        for entry in islice(self.leftovers(), at_most):
             entry.abandon()
             count += 1
         return count

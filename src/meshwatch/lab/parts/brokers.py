@@ -44,6 +44,19 @@ CAP_LOWERED = fault(
 DIVERTS_EVENTS = fault(
     "broker-diverts-events", "A subject mapping sends every event elsewhere.", ["c01"]
 )
+MISROUTES_EVENTS = fault(
+    "broker-misroutes-events", "A subject mapping turns one event type into another.", ["c01"]
+)
+LOSES_DEEP_EVENTS = fault(
+    "broker-loses-deep-events",
+    "A subject mapping diverts the events that only `>` matches.",
+    ["c01"],
+)
+_MAPPINGS = {
+    DIVERTS_EVENTS: ("mesh.event.*.*", "mesh.diverted.$1.$2"),
+    MISROUTES_EVENTS: ("mesh.event.*.ignored", "mesh.event.$1.built"),
+    LOSES_DEEP_EVENTS: ("mesh.event.*.*.*", "mesh.diverted.$1.$2.$3"),
+}
 ROUTE_DROPS_EVENTS = fault(
     "broker-route-drops-events",
     "The broker's routes to the rest of the cluster carry no events.",
@@ -76,9 +89,8 @@ class Brokers(Part):
     async def switched(self, fault: Fault) -> None:
         if fault.per_node:
             await self._restart_changed_nodes()
-        elif fault is DIVERTS_EVENTS:
-            diverted = {"mesh.event.*.*": "mesh.diverted.$1.$2"}
-            self.lab.authority.mappings = diverted if self.broken(fault) else {}
+        elif fault in _MAPPINGS:
+            self.lab.authority.mappings = dict(_MAPPINGS[it] for it in _MAPPINGS if self.broken(it))
             await self.push_account()
         elif fault is REFUSES_EVERYONE:
             # The services' own credential is dated far ahead, so the lab can still be mended.

@@ -45,12 +45,13 @@ CAP_LOWERED = fault(
     "Our credential's JWT allows 256 KB a message, less than the broker advertises.",
     ["c09"],
 )
+BEARER = fault("credential-is-bearer", "Our JWT admits whoever has it, without its key.", ["c16"])
 _GAPS = {
     SENDS_TO_PEERS: ("publish", "mesh.peer.>"),
     HEARS_PEERS: ("subscribe", "mesh.peer.>"),
     ENTERS_ROOMS: ("subscribe", "mesh.aclroom.>"),
 }
-_FAULTS = {*_GAPS, DENIED_PROBES, ONE_PEER, DENIED_ALL, CAP_LOWERED}
+_FAULTS = {*_GAPS, DENIED_PROBES, ONE_PEER, DENIED_ALL, CAP_LOWERED, BEARER}
 
 
 class MonitorCredential(Part):
@@ -106,6 +107,7 @@ class MonitorCredential(Part):
             denied = [rule for rule in granted.deny_publish if rule != "mesh.peer.>"]
             allowed = [*granted.publish, "mesh.peer.acme.>"]
             granted = replace(granted, publish=allowed, deny_publish=denied)
+        granted = replace(granted, bearer=self.broken(BEARER))
         return replace(granted, max_payload=256 * 1024) if self.broken(CAP_LOWERED) else granted
 
 
