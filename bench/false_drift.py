@@ -3,15 +3,14 @@
 import argparse
 import asyncio
 import json
-import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from bench.load import cpu_load
 from meshwatch.agent.client import Client
 from meshwatch.checks.access import Access
 from meshwatch.checks.attempt import attempt
@@ -29,8 +28,6 @@ from meshwatch.store.targets import lab_target
 from meshwatch.wire.tap import NoTap
 from meshwatch.wire.waiting import end_tasks
 
-# Spins until its parent goes, however that goes.
-_SPIN = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: sum(range(10**5))"
 _VISITORS_AT_ONCE = 3
 _VISIT_SECONDS = 0.1
 
@@ -45,7 +42,7 @@ def measure(
     with tempfile.TemporaryDirectory() as folder:
         record(Path(folder), _on_a_new_lab(shape, nodes, 1, None))
         snapshots = load_snapshots(Path(folder))
-    with _cpu_load(spinners):
+    with cpu_load(spinners):
         for done in range(0, sweeps, per_lab):
             results += _on_a_new_lab(shape, nodes, min(per_lab, sweeps - done), visits)
     for result in results:
@@ -111,17 +108,6 @@ async def _update_task(agent: Client, states: Sequence[str]) -> None:
     for state in states:
         update = agent.build("respond", {"status": state}, to=agent.id, task_id=task)
         await agent.publish(subjects.task_update(task), update)
-
-
-@contextmanager
-def _cpu_load(count: int) -> Iterator[None]:
-    spinners = [subprocess.Popen([sys.executable, "-c", _SPIN]) for _ in range(count)]
-    try:
-        yield
-    finally:
-        for spinner in spinners:
-            spinner.kill()
-            spinner.wait()
 
 
 if __name__ == "__main__":

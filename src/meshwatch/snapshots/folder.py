@@ -144,7 +144,9 @@ def _path(folder: Path, id: str) -> Path:
 def _read(path: Path) -> list[History]:
     document = read_json(path)
     if (schema := dig(document, "schema")) != SCHEMA:
-        raise InputError(f"{path}: its `schema` is {brief(schema)}; this meshwatch reads {SCHEMA}")
+        raise InputError(
+            f"{path}: its `schema` is {brief(json.dumps(schema))}; this meshwatch reads {SCHEMA}"
+        )
     if (check := document.get("check")) != path.stem:
         raise InputError(f"{path}: its `check` is {brief(check)}, not {path.stem}")
     histories = document.get("histories")
