@@ -1,5 +1,6 @@
 """`meshwatch view`, which is also plain `meshwatch`."""
 
+import gc
 from dataclasses import replace
 from functools import partial
 
@@ -32,13 +33,14 @@ theme_option = click.option(
 @click.option(
     "--readonly",
     is_flag=True,
-    help="Allow no baseline update, marker, lasting check, lab fault or live send.",
+    help="Allow no baseline or snapshot update, marker, lasting check, lab fault or live send.",
 )
 @theme_option
 def command(
     where: TargetChoice, selection: Selection, loop: LoopOptions, readonly: bool, theme: str | None
 ) -> None:
     """Run the checks in a loop and show them live. With no target, it opens on the lab."""
+    gc.disable()  # Until the first paint: collecting while modules load costs a tenth of it.
     # Imported here, so that help and completion stay quick.
     from meshwatch.tui.app import ViewApp
     from meshwatch.tui.keys import Keymap
@@ -53,6 +55,10 @@ def command(
     def watch(choice: TargetChoice) -> Watch:
         target = choice.resolve()
         load_baseline(target)  # A broken one is named before anything starts.
+        if target.snapshots is not None:
+            from meshwatch.snapshots.folder import load_snapshots
+
+            load_snapshots(target.snapshots)
         return Watch(target, partial(choice.opened, checks), checks, loop)
 
     # Settings on the command line are for its own target only.

@@ -1,6 +1,7 @@
 """The view as an app: it owns the source, paces the repaints and speaks to the operator."""
 
 import asyncio
+import gc
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -12,7 +13,7 @@ from textual.message import Message
 from textual.notifications import SeverityLevel
 from textual.screen import Screen
 
-from meshwatch.engine import events
+from meshwatch.engine import clock, events
 from meshwatch.model import result
 from meshwatch.model.errors import InputError
 from meshwatch.model.text import brief
@@ -25,6 +26,8 @@ from meshwatch.tui.themes import Themes
 from meshwatch.tui.watch import Watch
 
 _BATCH_SECONDS = 0.25
+# While keys keep coming they go first, but news waits no longer than this.
+_BUSY_SECONDS = 1.0
 # How often ages are brought up to date when no event does it.
 _BEAT_SECONDS = {False: 1.0, True: 5.0}  # by whether it is paused
 _CONSOLE = "console"
@@ -62,16 +65,17 @@ class ViewApp(App[None]):
         self.last_link: str | None = None
         self.crash: BaseException | None = None
         self._switched = False
-        self._painted = 0.0
+        self._painted = self._acted = 0.0
+        self._stale: object = None
         self._due: asyncio.TimerHandle | None = None
         for colours in themes.all.values():
             self.register_theme(colours.for_widgets())
         self.console.push_theme(themes.all[themes.first].for_text())
-        self.theme = themes.first
-
-    @property
-    def watching(self) -> str:
-        return self.source.board.target.name
+        # Not by assignment, which would have every style sheet parsed twice before the first paint.
+        self.set_reactive(App.theme, themes.first)
+        self.stylesheet.set_variables(self.get_css_variables())
+        self.set_class(self.current_theme.dark, "-dark-mode", update=False)
+        self.set_class(not self.current_theme.dark, "-light-mode", update=False)
 
     def get_default_screen(self) -> Screen[Any]:
         return Overview(self.source)
@@ -80,19 +84,22 @@ class ViewApp(App[None]):
         self.set_keymap(self.keys.by_action())
 
     def on_ready(self) -> None:
+        gc.enable()  # `meshwatch view` turns it off until the first paint.
         self._start_watch()
 
     def on_view_app_due(self) -> None:
-        if (early := self._painted + _BATCH_SECONDS - time.monotonic()) > 0:
+        due = min(max(self._painted, self._acted) + _BATCH_SECONDS, self._painted + _BUSY_SECONDS)
+        if (early := due - time.monotonic()) > 0:
             self._come_back(early)
         else:
             self.read_news()
 
     def read_news(self) -> None:
-        if not isinstance(watch := self.source, Watch):
+        if not (isinstance(watch := self.source, Watch) and self.screen_stack):
             return
         self._painted = time.monotonic()
-        for event in watch.read():
+        news = watch.read()
+        for event in news:
             self._announce(event)
         if watch.failure and not watch.began and not self._switched:
             self.crash = watch.failure
@@ -100,14 +107,14 @@ class ViewApp(App[None]):
         elif watch.failure and watch.failure is not self.crash:
             self.crash = watch.failure
             self.bell()
-        for screen in reversed(self.screen_stack):
-            if isinstance(screen, Frame):
-                if screen.is_mounted and screen.is_current:
-                    screen.repaint()
-                break
+        if self._time_has_told() or news:
+            frame = next(it for it in reversed(self.screen_stack) if isinstance(it, Frame))
+            if frame.is_mounted and frame.is_current:
+                frame.repaint()
         self._come_back(_BEAT_SECONDS[watch.board.paused])
 
     async def run_action(self, *action: Any, **options: Any) -> bool:
+        self._acted = time.monotonic()
         try:
             return await super().run_action(*action, **options)
         except InputError as error:
@@ -125,7 +132,8 @@ class ViewApp(App[None]):
     def permit(self, deed: str) -> None:
         """Raises InputError if the view may change nothing."""
         if self.readonly or self.source.cover:
-            raise InputError(f"{'a bundle' if self.source.cover else '--readonly'}: cannot {deed}")
+            why = "this is a bundle" if self.source.cover else "--readonly"
+            raise InputError(f"{why}: cannot {deed}")
 
     def in_background(self, work: Callable[[], str | None]) -> None:
         """Do something slow in a thread, and say what came of it."""
@@ -149,7 +157,8 @@ class ViewApp(App[None]):
 
         board = self.source.board
         if not (isinstance(self.source, Watch) and self.source.began):
-            raise InputError("the console needs a running watch")
+            why = "this is a bundle" if self.source.cover else "the watch has not started"
+            raise InputError(f"{why}: there is no mesh to probe")
         if not self.is_screen_installed(_CONSOLE):
             console = ConsoleScreen(
                 board.target, readonly=self.readonly, facts=board.facts, start_from=message
@@ -186,6 +195,17 @@ class ViewApp(App[None]):
     def _start_watch(self) -> None:
         if isinstance(self.source, Watch):
             self.source.start(lambda: self.post_message(self.Due()))
+
+    def _time_has_told(self) -> bool:
+        """While paused, time changes nothing on the screen except what is stale."""
+        source, now = self.source, clock.now()
+        rows = source.board.rows.values()
+        before, self._stale = (
+            self._stale,
+            (source.failure, [source.is_stale(it, now) for it in rows]),
+        )
+        running = any(row.running_since is not None for row in rows)
+        return running or not source.board.paused or before != self._stale
 
     def _come_back(self, seconds: float) -> None:
         if self._due is not None:

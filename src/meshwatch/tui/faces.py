@@ -1,6 +1,7 @@
 """How a suite, a check and a broker look as rows of the tree."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from statistics import median
 from time import localtime, strftime
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from meshwatch.model.result import Change, NodeResult, Status
 from meshwatch.model.text import span
 from meshwatch.model.timeline import Run
 from meshwatch.tui import ink
-from meshwatch.tui.ink import apart, joined, line
+from meshwatch.tui.ink import Part, apart, joined, line
 from meshwatch.tui.source import Source
 
 Word = tuple[str, str]
@@ -27,22 +28,23 @@ def columns(width: int) -> tuple[int, int, int]:
     """Cells for what a row says, for its strip and for its sections."""
     if width < 64:
         return width - _TIMES, 0, 0
-    spare = max(width - 76, 0)
-    strip, links = min(6 + spare // 4, 20), min(7 + spare // 2, 26)
+    spare = max(width - 84, 0)
+    strip, links = min(6 + spare // 3, 20), min(7 + spare // 2, 26)
     return min(width - strip - links - _TIMES - 1, 66), strip, links
 
 
-def strip(runs: Sequence[Run]) -> list[Word]:
+def strip(runs: Sequence[Run], cells: int, stale: bool) -> Iterator[Word]:
     """A mark for each run. A pass is taller when slow, but only a red is full height."""
     usual = median([run.duration_ms for run in runs if run.status is Status.PASS] or [0]) + 20
-    marks = {Status.SKIP: "·"} | dict.fromkeys((it for it in Status if it.is_red), "█")
-    return [
-        (
-            marks.get(run.status) or ink.bar(min(run.duration_ms / usual - 1, 3) / 7),
-            "warn" if run.drifted else ink.tone(run.status),
-        )
-        for run in runs
-    ]
+
+    def kind(run: Run) -> Word:
+        if run.status is Status.PASS:
+            return "", "warn" if run.drifted else "muted" if stale else "pass"
+        return ("·", "warn") if run.status is Status.SKIP else ("█", "fail")
+
+    yield " " * (cells - len(runs)), ""
+    for (mark, tone), alike in groupby(runs[-cells:], kind):
+        yield "".join(mark or ink.bar(min(it.duration_ms / usual - 1, 3) / 7) for it in alike), tone
 
 
 class CheckFace(NamedTuple):
@@ -51,7 +53,7 @@ class CheckFace(NamedTuple):
     words: tuple[Word, ...]
     running: bool = False
     stale: bool = False
-    strip: tuple[Word, ...] = ()
+    runs: tuple[Run, ...] = ()
     took: str = ""
     age: str = ""
     instead: str = ""
@@ -69,14 +71,12 @@ class CheckFace(NamedTuple):
         text = apart(name, joined(self.words, " "), said)
         if self.instead:
             return line(text, (f" {self.instead}", "muted"))
-        if cells:
-            marks = self.strip[-cells:]
-            text = line(text, " " * (cells + 1 - len(marks)), *marks)
-        text = line(text, (f"{self.took:>7}{self.age:>6} ", "muted"))
+        marks: list[Part] = [" ", *strip(self.runs, cells, self.stale)] if cells else []
+        times = f"{self.took:>7}{self.age:>6} ", "muted"
         cited = self.check.sections
         while cited and (found := ink.section_links(cited, short=links < 20)).cell_len > links:
             cited = cited[:-1]
-        return line(text, found) if cited else text
+        return line(text, *marks, times, found if cited else "")
 
 
 def check_face(source: Source, row: Row, now: float) -> CheckFace:
@@ -110,8 +110,7 @@ def check_face(source: Source, row: Row, now: float) -> CheckFace:
         notes.append(("drift", "warn.strong"))
     if stale and not source.cover:
         notes.append(("stale", "warn"))
-    marks = strip(row.recent)
-    if source.cover:
+    if source.cover or board.paused:  # A time of day stands still.
         age = strftime("%H:%M", localtime(result.at))
     else:
         age = "old" if row.finished is None else ink.age(now - row.finished).replace(" min", " m")
@@ -120,8 +119,8 @@ def check_face(source: Source, row: Row, now: float) -> CheckFace:
         (result.status.glyph, tone),
         (*notes, (result.status, "fail.strong" if result.status.is_red else tone)),
         running,
-        stale and not source.cover,
-        tuple((mark, "muted" if stale and it == "pass" else it) for mark, it in marks),
+        stale,
+        tuple(row.recent),
         elapsed or ink.took(result.duration_ms),
         age,
         result.detail if result.status is Status.SKIP else "",

@@ -76,7 +76,7 @@ class Frame(Screen[None], inherit_bindings=False):
         lines = masthead(self.source, self.view.keys, now, width, full=self.FULL_MASTHEAD)
         self._masthead.show(lines)
         self.paint_body(now)
-        self._paint_hints(width)
+        self.paint_hints()
 
     def on_mount(self) -> None:
         self.repaint()
@@ -141,6 +141,12 @@ class Frame(Screen[None], inherit_bindings=False):
         self.view.permit("update the baseline")
         await self.app.push_screen(baseline_dialog(self.source), self.view.say)
 
+    async def action_accept(self) -> None:
+        from meshwatch.tui.dialogs.drift import drift_dialog
+
+        self.view.permit("accept drift")
+        await self.app.push_screen(drift_dialog(self.source), self.view.say)
+
     def action_export(self) -> None:
         actions.export(self.view)
 
@@ -162,9 +168,9 @@ class Frame(Screen[None], inherit_bindings=False):
         await self._toggle(HelpScreen)
 
     async def action_palette(self) -> None:
-        from meshwatch.tui.palette import Palette
+        from meshwatch.tui.palette import open_palette
 
-        await self.app.push_screen(Palette())
+        await open_palette(self.view)
 
     def action_quit(self) -> None:
         self.app.exit()
@@ -175,7 +181,8 @@ class Frame(Screen[None], inherit_bindings=False):
         else:
             await self.app.push_screen(page(self.source))
 
-    def _paint_hints(self, width: int) -> None:
+    def paint_hints(self) -> None:
+        width = self.app.size.width - 2
         wanted = width, list(self.hints())
         if wanted == self._hinted:
             return

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from rich.console import Console
 from rich.style import Style
-from rich.text import Text
+from rich.text import Span, Text
 
 from meshwatch.model.result import Status
 from meshwatch.model.text import printable, span
@@ -20,27 +20,33 @@ _MEASURE = Console(width=80, color_system=None)
 
 def line(*parts: Part, limit: int = LONGEST) -> Text:
     """Strings, or strings with a style, as one line with no markup or control character."""
-    text = Text()
+    plain, spans = "", []
     for part in parts:
+        start = len(plain)
         if isinstance(part, Text):
-            text.append_text(part)
+            plain += part.plain
+            spans += [it.move(start) for it in part.spans]
         elif isinstance(part, str):
-            text.append(printable(part, limit))
-        else:
-            text.append(printable(part[0], limit), part[1])
-    return text
+            plain += printable(part, limit)
+        elif part[0]:
+            plain += printable(part[0], limit)
+            spans += [Span(start, len(plain), part[1])] if part[1] else []
+    return Text(plain, spans=spans)
 
 
 def joined(parts: Iterable[Part | None], gap: str = " · ") -> Text:
-    return line((gap, "muted")).join(line(part) for part in parts if part)
+    spaced = [it for part in parts if part for it in ((gap, "muted"), part)]
+    return line(*spaced[1:])
 
 
 def fitted(text: Text, width: int) -> Text:
-    """Cut or padded to `width`."""
+    """A copy, cut or padded to `width`."""
+    if (spare := width - text.cell_len) >= 0:
+        return line(text, " " * spare)
     if width <= 0:
         return Text()
     text = text.copy()
-    text.truncate(width, overflow="ellipsis", pad=True)
+    text.truncate(width, overflow="ellipsis")
     return text
 
 

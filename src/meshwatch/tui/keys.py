@@ -41,6 +41,7 @@ ACTIONS = {
         ("pause", "p", "Pause or resume the sweeps"),
         ("mark", "m", "Drop a marker; the verdict counts afresh from it"),
         ("baseline", "u", "Update the baseline"),
+        ("accept", "a", "Accept drift as another wire snapshot"),
         ("export", "e", "Export a bundle of evidence"),
         ("console", "s", "Open the probe console, from an envelope if one is chosen"),
         ("spec", "o", "Open the spec section"),

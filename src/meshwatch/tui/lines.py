@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple, Protocol
 
+from rich.segment import Segment
 from rich.text import Text
 from textual import events
 from textual.geometry import Size
@@ -49,8 +50,9 @@ class Lines(ScrollView, can_focus=False, inherit_bindings=False):
             self.virtual_size = Size(0, len(items))
             self.redraw()
             return
-        for index in [index for index in self._strips if items[index] != before[index]]:
-            self._redraw_line(index)
+        for index, (old, new) in enumerate(zip(before, items, strict=True)):
+            if old != new:
+                self._redraw_line(index)
 
     def redraw(self) -> None:
         self._strips.clear()
@@ -68,8 +70,9 @@ class Lines(ScrollView, can_focus=False, inherit_bindings=False):
         if index >= len(self.items):
             return Strip.blank(self.room, self.rich_style)
         if index not in self._strips:
-            text = fitted(self.text_of(index, self.room), self.room)
-            self._strips[index] = Strip(text.render(self.app.console)).apply_style(self.rich_style)
+            width = self.room
+            segments = fitted(self.text_of(index, width), width).render(self.app.console)
+            self._strips[index] = Strip(Segment.apply_style(segments, self.rich_style), width)
         return self._strips[index]
 
     def notify_style_update(self) -> None:
@@ -87,7 +90,8 @@ class Lines(ScrollView, can_focus=False, inherit_bindings=False):
         self.scroll_to(y=self.scroll_offset.y + lines, animate=False)
 
     def _redraw_line(self, index: int) -> None:
-        if self._strips.pop(index, None) is not None:
+        self._strips.pop(index, None)
+        if 0 <= index - self.scroll_offset.y < self.size.height:
             self.refresh_line(index)
 
 

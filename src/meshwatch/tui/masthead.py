@@ -41,7 +41,8 @@ def verdict_words(source: Source, now: float) -> tuple[Part, str]:
     if source.cover:
         return (" RECORDED ", "muted.badge"), source.cover.verdict or "no verdict was recorded"
     verdict = source.verdict(now)
-    return (f" {verdict.decision} ", f"{_TONES[verdict.decision]}.badge"), verdict.reason
+    reason = verdict.reason.removesuffix(f": {source.board.outage}")  # The banner has that.
+    return (f" {verdict.decision} ", f"{_TONES[verdict.decision]}.badge"), reason
 
 
 def alerts(source: Source) -> Iterator[tuple[Part, str]]:
@@ -89,14 +90,19 @@ def _title(board: Board) -> Text:
 
 
 def _mesh(board: Board) -> Text:
-    """Outside builds first, since a narrow screen cuts the end off."""
-    builds = sorted(
-        board.builds.items(), key=lambda it: (it[0] != "agent", it[1] == BUILT_IN, it[0])
-    )
+    """What matters most comes first, since a narrow screen cuts the end off."""
     parts = board.facts.parts if board.facts else {}
+    builds = {
+        subject: build if subject == "broker" else f"{subject}: {build}"
+        for subject, build in sorted(board.builds.items())
+        if subject == "agent" or build != BUILT_IN
+    }
+    service = builds.pop("service", "")
     about = [
-        *(f"{subject}: {build}" for subject, build in builds),
+        builds.pop("agent", ""),
+        *builds.values(),
         ", ".join(f"no {name}" for name, present in parts.items() if not present),
+        service,
         ", ".join(name for name, present in parts.items() if present),
     ]
     return joined((text, "muted") for text in about if text)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Container
+from textual.timer import Timer
 
 from meshwatch.engine import clock
 from meshwatch.engine.board import Row
@@ -19,7 +20,8 @@ from meshwatch.tui.lines import Page
 from meshwatch.tui.source import Source
 from meshwatch.tui.tree import CheckTree
 
-_SIDE_BY_SIDE = 124
+_SIDE_BY_SIDE = 132
+_SETTLE_SECONDS = 0.1
 
 
 class Overview(Frame):
@@ -30,6 +32,7 @@ class Overview(Frame):
         self.checks = CheckTree(source)
         self._preview = Page("preview", scrolls=False)
         self._previewed: object = None
+        self._settling: Timer | None = None
         self.checks.repaint(clock.now())
 
     @property
@@ -67,6 +70,8 @@ class Overview(Frame):
             filters = ["reds only"] * tree.reds_only + [f"/{tree.words[:20]}"] * bool(tree.words)
             yield "back", f"clear {', '.join(filters)}"
         yield "open", "open"
+        if live and self.row and self.row.result and self.row.result.drift:
+            yield "accept", "accept drift"
         if live:
             yield "rerun", "rerun"
         yield "next_red", "next red"
@@ -79,7 +84,14 @@ class Overview(Frame):
         yield from (("spec", "spec"), ("info", "info"), ("palette", "palette"))
 
     def on_rows_moved(self) -> None:
+        # The cursor is drawn first, and the rest once it has come to rest.
+        if self._settling is not None:
+            self._settling.stop()
+        self._settling = self.set_timer(_SETTLE_SECONDS, self._settled)
+
+    def _settled(self) -> None:
         self._paint_preview(clock.now())
+        self.paint_hints()
 
     async def action_open(self) -> None:
         from meshwatch.tui.check.screen import CheckScreen
@@ -173,6 +185,7 @@ class Overview(Frame):
         yield from steps.outcome(self.source, row, result, width)
         if result and self.has_class("-wide"):
             yield from steps.particulars(row.check, result, width)
+        if result and self._preview.size.height > 6:
             yield BLANK
             yield from steps.steps(result, width, brief=True)
 

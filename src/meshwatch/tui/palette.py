@@ -1,113 +1,83 @@
-"""The palette: the screen's actions, the lab's live faults, the themes and the named targets."""
+"""The palette: the lab's live faults, the named targets, the themes and the screen's actions."""
 
-from collections.abc import Callable, Iterator
+import asyncio
+from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING
 
-from textual.command import CommandPalette, DiscoveryHit, Hit, Hits, Provider
-from textual.content import Content
-
+from meshwatch.lab.remote import RemoteLab
 from meshwatch.model.errors import InputError
-from meshwatch.model.text import printable
 from meshwatch.protocol.jsontext import Json
+from meshwatch.tui.dialogs.picker import Command, Picker
 from meshwatch.tui.keys import ACTIONS
 
 if TYPE_CHECKING:
-    from meshwatch.lab.remote import RemoteLab
     from meshwatch.tui.app import ViewApp
 
-# The one to show a newcomer first: its check runs in every sweep, and the verdict is at once.
+# The one to show a newcomer: its check runs in every sweep, and the verdict turns at once.
 _FIRST_FAULT = "broker-admits-anonymous"
+_LAB_SECONDS = 2
 _MOVES = ("down", "up", "page_down", "page_up", "top", "bottom", "right", "left", "open", "back")
 
 
-class Command(NamedTuple):
-    name: str
-    about: str
-    run: Callable[[], Any]
+async def open_palette(view: "ViewApp") -> None:
+    def run(command: Command | None) -> None:
+        if command is not None:
+            view.call_later(command.run)
 
-    def shown(self) -> Content:
-        about = printable(f"  {self.about}", 300)
-        return Content.assemble(printable(self.name, 200), (about, "dim"))
+    mends, breaks = await _faults(view)
+    commands = [*mends, *breaks[:1], *_own(view), *breaks[1:]]
+    await view.push_screen(Picker(commands, "an action, a fault, a theme or a target"), run)
 
 
-class Commands(Provider):
-    async def startup(self) -> None:
-        self._view = cast("ViewApp", self.app)
-        faults = await self._faults()
-        mends = [it for it in faults if it.name.startswith("Mend")]
-        breaks = [it for it in faults if it not in mends]
-        self._commands = [*mends, *breaks[:1], *self._own(), *breaks[1:]]
+def _own(view: "ViewApp") -> Iterator[Command]:
+    for name in view.targets:
+        if name != view.source.board.target.name:
+            yield Command(f"Switch to target {name}", "", partial(view.switch_target, name))
+    for name in view.themes.all:
+        yield Command(f"Theme {name}", "", partial(view.choose_theme, name))
+    for name, action in ACTIONS.items():
+        if name not in (*_MOVES, "palette") and hasattr(view.screen, f"action_{name}"):
+            yield Command(action.help, view.keys[name], partial(view.run_action, name, view.screen))
 
-    async def discover(self) -> Hits:
-        for command in self._commands:
-            yield DiscoveryHit(command.shown(), command.run, printable(command.name))
 
-    async def search(self, query: str) -> Hits:
-        words = query.lower().split()
-        for position, command in enumerate(self._commands):
-            name = command.name.lower()
-            if all(word in f"{name} {command.about.lower()}" for word in words):
-                score = (all(word in name for word in words) + 1 / (position + 1)) / 2
-                yield Hit(score, command.shown(), command.run, printable(command.name))
+async def _faults(view: "ViewApp") -> tuple[list[Command], list[Command]]:
+    """What can be mended, and what can be broken."""
+    target = view.source.board.target
+    if not target.is_lab or view.readonly:
+        return [], []
+    lab = RemoteLab(target)
+    try:
+        state = await asyncio.wait_for(lab.state(), _LAB_SECONDS)
+    except (InputError, TimeoutError):
+        view.say("The lab's controls do not answer, so no faults are listed.", "warning")
+        return [], []
+    mends, breaks = [], []
+    for fault in sorted(state["faults"], key=lambda fault: fault["name"] != _FIRST_FAULT):
+        fits = fault["nodes"] <= state["nodes"] and fault["shape"] in ("full", state["shape"])
+        if fault["live"] and fault["broken_on"]:
+            mends.append(_switch(view, lab, fault, None, broken=False))
+        elif fault["live"] and fits:
+            singly = (
+                range(1, state["nodes"] + 1) if fault["per_node"] and state["nodes"] > 1 else ()
+            )
+            breaks += [_switch(view, lab, fault, node, broken=True) for node in (None, *singly)]
+    return mends, breaks
 
-    def _own(self) -> Iterator[Command]:
-        view, screen = self._view, self.screen
-        for name in view.targets:
-            if name != view.watching:
-                yield Command(f"Switch to target {name}", "", partial(view.switch_target, name))
-        for name in view.themes.all:
-            yield Command(f"Theme {name}", "", partial(view.choose_theme, name))
-        for name, action in ACTIONS.items():
-            if name not in (*_MOVES, "palette") and hasattr(screen, f"action_{name}"):
-                yield Command(action.help, view.keys[name], partial(view.run_action, name, screen))
 
-    async def _faults(self) -> list[Command]:
-        target = self._view.source.board.target
-        if not target.is_lab or self._view.readonly:
-            return []
-        from meshwatch.lab.remote import RemoteLab
+def _switch(
+    view: "ViewApp", lab: RemoteLab, fault: Json, node: int | None, *, broken: bool
+) -> Command:
+    checks = " ".join([*fault["breaks"], *fault["drifts"]])
+    what = fault["name"] + (f" on node {node}" if node else "")
 
-        lab = RemoteLab(target)
+    async def switch() -> None:
         try:
-            state = await lab.state()
+            await lab.switch(fault["name"], broken=broken, node=node)
         except InputError as error:
-            self._view.refuse(error)
-            return []
-        usable = [
-            fault
-            for fault in state["faults"]
-            if fault["live"]
-            and fault["nodes"] <= state["nodes"]
-            and fault["shape"] in ("full", state["shape"])
-        ]
-        usable.sort(key=lambda fault: fault["name"] != _FIRST_FAULT)
-        return [it for fault in usable for it in self._switches(lab, fault, state["nodes"])]
+            view.refuse(error)
+        else:
+            view.say(f"{'Broke' if broken else 'Mended'} {what}; watch {checks}")
 
-    def _switches(self, lab: "RemoteLab", fault: Json, nodes: int) -> Iterator[Command]:
-        view, name = self._view, fault["name"]
-        checks = [*fault["breaks"], *fault["drifts"]]
-
-        async def switch(broken: bool, node: int | None) -> None:
-            try:
-                await lab.switch(name, broken=broken, node=node)
-            except InputError as error:
-                view.refuse(error)
-            else:
-                view.say(f"{'Broke' if broken else 'Mended'} {name}; watch {', '.join(checks)}.")
-
-        def command(title: str, broken: bool, node: int | None = None) -> Command:
-            about = f"{' '.join(checks)} · {fault['description']}"
-            return Command(title, about, lambda: view.run_worker(switch(broken, node)))
-
-        if fault["broken_on"]:
-            yield command(f"Mend {name}", False)
-            return
-        yield command(f"Break {name}", True)
-        for node in range(1, nodes + 1) if fault["per_node"] and nodes > 1 else ():
-            yield command(f"Break {name} on node {node}", True, node)
-
-
-class Palette(CommandPalette):
-    def __init__(self) -> None:
-        super().__init__([Commands], placeholder="An action, a fault, a theme or a target…")
+    name = f"{'Break' if broken else 'Mend'} {what}"
+    return Command(name, f"{checks} · {fault['description']}", lambda: view.run_worker(switch()))

@@ -40,7 +40,12 @@ class Source(ABC):
         """Raises InputError, with the reason, if nothing is running."""
 
     def is_stale(self, row: Row, now: float) -> bool:
-        return self.board.is_stale(row, now) or bool(row.result and self.failure)
+        if row.result and self.failure:
+            return True
+        # Any pass is stale during an outage, but a red that the outage causes is news.
+        if self.board.outage and row.finished is not None and row.recent[-1].in_outage:
+            return self.board.is_stale(row, now) and not row.recent[-1].status.is_red
+        return self.board.is_stale(row, now)
 
     def verdict(self, now: float) -> Verdict:
         """The engine's, unless the engine has died or hangs and so cannot take it back."""

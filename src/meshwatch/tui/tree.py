@@ -122,10 +122,9 @@ def _terms(words: str) -> list[str]:
 
 def _matches(row: Row, term: str) -> bool:
     check = row.check
-    if term[0].isdigit() and any(within(it.split(" ")[-1], term) for it in check.sections):
-        return True
-    if term[0].isdigit() and "." in term:
-        return False
+    if term[0].isdigit():
+        cited = any(within(it.split(" ")[-1], term) for it in check.sections)
+        return cited or (len(term) > 1 and check.id[1:].startswith(term))
     named = [it for it in check.sections if not it[:1].isdigit()]
     about = [check.id, check.title, check.suite, check.under_test, *named]
     return term in " ".join(about).lower() or bool(row.result and row.result.status == term)

@@ -33,7 +33,8 @@ class Comparison:
         if self._drift:
             yield from steps.drift(self._drift, width)
             nearest = f"  That is the first mismatch with recorded history {self._drift.history}."
-            yield from (line((nearest, "muted")), BLANK)
+            yield from [line((nearest, "muted"))] if self._drift.history else ()
+            yield BLANK
         if self._runs is None:
             yield line(("No regression is recorded: it has not gone from pass to red.", "muted"))
             return
@@ -62,7 +63,7 @@ def transcript(result: Result) -> Iterator[str]:
             yield f"  seen {step.seen}"
     if not any(step.ok is False for step in result.steps) and result.status.is_red:
         yield result.detail
-    for message in result.messages:
+    for message in (it for it in result.messages if not it.incidental):
         arrow = "·" if message.kind == "note" else "→" if message.direction == "out" else "←"
         status = "" if message.status is None else f" ({message.status})"
         yield f"{arrow} {message.link} {message.subject}{status}"

@@ -162,7 +162,7 @@ class CheckScreen(Frame):
             latest = ink.status_word(row.result.status)
             if self.source.is_stale(row, now):
                 latest = line((latest.plain, "muted"))
-            state = line((f"run of {clock_time(shown.at)} · latest ", "muted"), latest)
+            state = line((f"run of {clock_time(shown.at)[-8:]} · latest ", "muted"), latest)
         running = row.running_since is not None and not self.source.failure
         state = line(("↻ " if running else "", "accent"), state)
         tabs = joined(map(self._tab_label, range(len(TABS))), " ")

@@ -62,9 +62,11 @@ def particulars(check: CheckInfo, result: Result, width: int) -> Iterator[Text]:
     for number, section in enumerate(check.sections):
         cited = line(ink.section_links([section]), f" {sections.TITLES.get(section, '')}")
         yield from field("" if number else "spec", cited, width, 8)
-    builds = (f"{subject}: {build}" for subject, build in result.builds.items())
-    own = "meshwatch's own, which says nothing of any SDK" if result.built_in else None
-    yield from field("tested", joined([result.under_test, own, *builds]), width, 8)
+    builds = {str(result.under_test): ""} | result.builds
+    if result.built_in:
+        builds[result.under_test] += " (meshwatch's own: no evidence about any SDK)"
+    tested = (f"{subject}: {build}" if build else subject for subject, build in builds.items())
+    yield from field("tested", joined(tested), width, 8)
     ran = [
         clock_time(result.at),
         ink.took(result.duration_ms),

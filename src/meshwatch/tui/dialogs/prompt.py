@@ -17,6 +17,13 @@ class PlainInput(Input):
     def validate_value(self, value: str) -> str:
         return printable(value)
 
+    async def typed(self) -> str:
+        """The value, once the keys that were typed ahead have arrived."""
+        arrived = asyncio.Event()
+        self.call_later(arrived.set)
+        await arrived.wait()
+        return self.value
+
 
 class Prompt(ModalScreen[str | None]):
     BINDINGS = [  # noqa: RUF012
@@ -37,8 +44,4 @@ class Prompt(ModalScreen[str | None]):
         self.set_focus(self._input)
 
     async def action_submit(self) -> None:
-        # Keys typed ahead may still be on their way into the field.
-        typed = asyncio.Event()
-        self._input.call_later(typed.set)
-        await typed.wait()
-        self.dismiss(self._input.value)
+        self.dismiss(await self._input.typed())

@@ -1,0 +1,170 @@
+"""The view on a monitor that the test plays."""
+
+import asyncio
+import threading
+from contextlib import asynccontextmanager, nullcontext
+
+from meshwatch.checks.check import CheckInfo, Footprint
+from meshwatch.engine import clock, events
+from meshwatch.engine.options import LoopOptions
+from meshwatch.model.result import Message, Status, UnderTest
+from meshwatch.model.target import Target
+from meshwatch.model.timeline import Marker, Run
+from meshwatch.protocol import envelope, jsontext
+from meshwatch.protocol.keys import KeyPair
+from meshwatch.store.baseline import load_baseline
+from meshwatch.store.history import History
+from meshwatch.tui.app import ViewApp
+from meshwatch.tui.keys import Keymap
+from meshwatch.tui.themes import Themes
+from meshwatch.tui.watch import Watch
+from tests.support import make_result
+
+PROD = Target("prod", "config", urls=("ws://127.0.0.1:1",))
+LONG_AGO = 1_700_000_000.0
+
+
+def check(id, title, *sections, under_test=UnderTest.BROKER, footprint=Footprint.CHEAP):
+    suite = {"c": "core", "t": "peering", "f": "fixtures"}[id[0]]
+    return CheckInfo(id, suite, title, sections, under_test, footprint, 0, 30, "core", False, True)
+
+
+CHECKS = (
+    check("c01", "Events reach their subscribers", "6.6", "6.7"),
+    check("c04", "A repeated request runs once", "5.5", under_test=UnderTest.AGENT),
+    check("c16", "The broker refuses a stranger", "4.6", "18.2"),
+    check("c17", "A guest's credential is fenced", "EXT-6"),
+    check("t03", "Peering subjects are reserved", "14.1"),
+    check("t07", "A handle moves with its key", "naming 5.6", footprint=Footprint.LASTING),
+)
+
+
+class Played(Watch):
+    """Its own monitor: it notes the orders it gets, and tells what the test has it tell."""
+
+    def __init__(self, target=PROD, checks=CHECKS):
+        super().__init__(target, lambda: nullcontext(target), checks, LoopOptions())
+        self.orders = []
+        self.history = History(None)
+        self.error = None
+        self.runs = 0
+        self._ended = threading.Event()
+
+    def make_monitor(self, target, listener):
+        self._listener = listener
+        self.tell(events.BaselineLoaded(load_baseline(target)), events.HistoryOpened(self.history))
+        return self
+
+    async def run(self):
+        self._ended.wait()
+        if self.error:
+            raise self.error
+
+    def stop(self):
+        self._ended.set()
+
+    def rerun(self, id):
+        self.orders.append(("rerun", id))
+
+    def rerun_all(self):
+        self.orders.append(("rerun_all",))
+
+    def cancel(self, id):
+        self.orders.append(("cancel", id))
+
+    def pause(self, paused):
+        self.orders.append(("pause", paused))
+
+    def mark(self, text):
+        self.orders.append(("mark", text))
+
+    def tell(self, *told):
+        for event in told:
+            self._listener(event)
+
+    def finish(self, id, status=Status.PASS, *, ago=0, **fields):
+        self.runs += 1
+        known = self.board.rows[id].check
+        usual = {"title": known.title, "sections": known.sections, "under_test": known.under_test}
+        result = make_result(id, status, **usual | {"at": LONG_AGO + self.runs} | fields)
+        if result.counts:
+            self.history.add([(Run.of(result), result)])
+        self.tell(events.CheckFinished(result, Run.of(result), clock.now() - ago))
+        return result
+
+    def marker(self, text):
+        self.history.mark(Marker(LONG_AGO + self.runs + 0.5, text))
+        self.tell(events.Marked(self.history.markers()[-1]))
+
+
+def make_app(source, keys=None, **options):
+    return ViewApp(source, keys or Keymap(), Themes(), **options)
+
+
+class Operator:
+    """Someone at the keyboard, who knows only what the screen says."""
+
+    def __init__(self, pilot):
+        self.pilot, self.app, self.watch = pilot, pilot.app, pilot.app.source
+
+    @property
+    def lines(self):
+        return [strip.text for strip in self.app.screen._compositor.render_strips()]
+
+    @property
+    def text(self):
+        return "\n".join(self.lines)
+
+    @property
+    def cursor(self):
+        return next(line for line in self.lines if line.startswith("▌"))
+
+    @property
+    def said(self):
+        return [note.message for note in self.app._notifications]
+
+    def row(self, id):
+        return next((line for line in self.lines if line[4:].startswith(f" {id} ")), "")
+
+    async def press(self, *keys):
+        await self.pilot.press(*keys)
+        await self.look()
+
+    async def look(self):
+        self.app.read_news()
+        await self.pilot.pause(0)
+
+    async def until(self, condition, seconds=30):
+        try:
+            async with asyncio.timeout(seconds):
+                while not condition():
+                    await asyncio.sleep(0.02)
+        except TimeoutError:
+            raise AssertionError(f"waited in vain at:\n{self.text}\n{self.said}") from None
+
+    async def sees(self, *texts):
+        await self.look()
+        await self.until(lambda: all(text in self.text for text in texts), 10)
+
+    async def is_told(self, text):
+        await self.until(lambda: any(text in said for said in self.said), 10)
+
+
+@asynccontextmanager
+async def viewing(source=None, size=(80, 24), **options):
+    app = make_app(source or Played(), **options)
+    try:
+        async with app.run_test(size=size) as pilot:
+            operator = Operator(pilot)
+            if app.watches:
+                await operator.until(lambda: app.source.began)
+            await operator.look()
+            yield operator
+    finally:
+        for watch in list(app.watches):
+            await asyncio.to_thread(watch.close)
+
+
+def signed(seq=0, direction="out", subject="mesh.registry.register", key=None, **members):
+    body = jsontext.encode(envelope.build("request", key or KeyPair.generate(), **members))
+    return Message(seq, 1.5 * seq, direction, "nats", "caller", subject, body.decode(), len(body))

@@ -1,0 +1,106 @@
+from dataclasses import replace
+
+from meshwatch.model.result import Cause, Drift, Message, Status, Step
+from meshwatch.model.timeline import Run
+from tests.tui.support import signed, viewing
+
+BROKEN = Step("a stranger is refused", False, "a refusal", "admitted", (1,))
+
+
+async def test_steps_lead_to_the_envelope_and_its_signature():
+    good = signed(0, payload={"list": [True, False]})
+    forged = signed(1, "in", "_INBOX.x", payload="a")
+    forged = replace(forged, body=forged.body.replace('"a"', '"b"'))
+    clipped = replace(signed(2), verbatim=False, verified=True)
+    http = Message(3, 9, "in", "http", "door", "GET /x", "plain words", 11, status=404)
+    async with viewing(size=(100, 90)) as at:
+        at.watch.finish("c01", Status.FAIL, steps=(BROKEN,), messages=(good, forged, clipped, http))
+        await at.look()
+        await at.press("enter")
+        await at.sees("✗ a stranger is refused  #1", "expected  a refusal", "seen      admitted")
+        await at.press("tab")
+        assert "✗  #1     1.5 ms ← caller" in at.cursor
+        await at.press("enter")
+        await at.sees("✗ The signature does not verify.", '"payload": "b"')
+        await at.press("left")
+        await at.sees("✓ The signature verifies.", "Signed bytes", "000000  ", "    true,")
+        await at.press("c")
+        assert at.app.clipboard == good.body
+        await at.press("left")
+        await at.sees("status 404", "this is not an envelope", "plain words")
+        await at.press("left")
+        await at.sees("✓ The signature verifies. The original was judged on capture")
+        assert "Signed bytes" not in at.text
+        await at.press("escape", "escape")
+        assert "c01" in at.cursor
+
+
+async def test_the_diff_shows_the_real_difference_and_leads_with_drift():
+    async with viewing(size=(100, 40)) as at:
+        at.watch.finish("c01", messages=(signed(payload={"state": "done"}),))
+        await at.look()
+        await at.press("enter", "3")
+        await at.sees("No regression is recorded")
+        at.watch.finish(
+            "c01",
+            Status.FAIL,
+            messages=(signed(payload={"state": "lost"}),),
+            drift=Drift("message 1", "done", "lost", 2),
+        )
+        await at.sees("last good", "first bad")
+        assert at.text.index("drift at message 1") < at.text.index("last good")
+        removed = [line[3:48].strip() for line in at.lines if line.startswith(" - ")]
+        assert removed == ["✓ pass", '"state": "done"']
+
+
+async def test_the_history_sets_runs_against_the_marker_and_opens_them():
+    async with viewing() as at:
+        at.watch.finish("c01", duration_ms=10)
+        at.watch.marker("deploy 7")
+        at.watch.finish("c01", Status.FAIL, steps=(BROKEN,))
+        at.watch.finish("c01", duration_ms=30)
+        await at.look()
+        await at.press("enter", "4")
+        await at.sees("failed 1 of 2 since", 'median 30 ms · ×3.0 · 10 ms before "deploy 7"')
+        await at.press("j", "enter")
+        await at.sees("a stranger is refused", "latest ✓ pass")
+
+
+async def test_a_long_history_comes_in_pages_and_keeps_an_old_red_in_sight():
+    async with viewing() as at:
+        at.watch.finish("c01", Status.FAIL, detail="the rare one")
+        passed = at.watch.finish("c01", detail="the first pass")
+        at.watch.history.add([(replace(Run.of(passed), detail="another"), None)] * 120)
+        await at.look()
+        await at.press("enter", "4")
+        await at.sees("failed 1 of 122")
+        await at.press("enter")
+        await at.is_told("no longer kept")
+        await at.press("G")
+        assert "the rare one" in at.cursor
+        await at.press("k", "enter")
+        await at.until(lambda: "Older reds" not in at.text)
+        await at.press("G")
+        await at.sees("the first pass")
+
+
+async def test_a_red_stays_while_it_is_read_and_a_rerun_replaces_it():
+    async with viewing() as at:
+        await at.press("enter")
+        await at.sees("No result yet.")
+        at.watch.finish("c01", Status.FAIL, detail="the evidence")
+        await at.sees("the evidence")
+        at.watch.finish("c01", detail="fine again")
+        await at.sees("the evidence", "latest ✓ pass")
+        await at.press("r")
+        partial = (Step("got this far", True),)
+        at.watch.finish("c01", Status.ERROR, cause=Cause.CANCELLED, steps=partial)
+        await at.sees("cancelled", "got this far")
+
+
+async def test_a_history_that_fails_is_named():
+    async with viewing() as at:
+        at.watch.history.close()
+        for keys in (("enter", "3"), ("4",)):
+            await at.press(*keys)
+            await at.sees("cannot be used")

@@ -1,0 +1,81 @@
+"""The view on the real engine and the real lab."""
+
+import json
+import signal
+from contextlib import nullcontext
+
+from meshwatch.engine.options import LoopOptions
+from meshwatch.engine.selection import Selection
+from meshwatch.lab.parts.brokers import Brokers
+from meshwatch.tui.watch import Watch
+from tests.support import target_of
+from tests.tui.support import viewing
+
+
+def watching(lab, interval, **settings):
+    target, checks = target_of(lab, **settings), Selection(only=("c01", "c16")).checks()
+    return viewing(Watch(target, lambda: nullcontext(target), checks, LoopOptions(interval)))
+
+
+async def choose(at, typed, command):
+    await at.press("ctrl+p", *typed)
+    assert f"▌{command}" in at.text
+    await at.press("enter")
+
+
+async def test_a_fault_from_the_palette_turns_its_row_red_with_the_evidence_a_key_away(lab):
+    async with watching(lab, interval=0.3) as at:
+        await at.until(lambda: "✓ c16" in at.text)
+        await choose(at, "ts-anon", "Break broker-admits-anonymous")
+        await at.until(lambda: "✗ c16" in at.text and "ROLL BACK" in at.text)
+        await at.press("G", "enter")
+        await at.sees("seen      admitted")
+        await at.press("3")
+        await at.sees("last good")
+        await at.press("escape")
+        await choose(at, "mend b", "Mend broker-admits-anonymous")
+        await at.until(lambda: "✓ c16" in at.text)
+        assert "█" in at.row("c16")
+
+
+async def test_a_rerun_is_at_once_and_a_cancel_keeps_the_partial_trace(lab):
+    broker = lab.part(Brokers).nodes[0].process
+    async with watching(lab, interval=3600, patience=60) as at:
+        await at.until(lambda: "✓ c01" in at.text and "✓ c16" in at.text)
+        await at.press("r")
+        await at.is_told("c01 pass after")
+        broker.send_signal(signal.SIGSTOP)
+        try:
+            await at.press("r")
+            await at.until(lambda: "↻" in at.row("c01"))
+            await at.press("x")
+            await at.until(lambda: "cancelled pass" in at.row("c01"))
+            await at.press("enter")
+            await at.sees("cancelled")
+        finally:
+            broker.send_signal(signal.SIGCONT)
+
+
+async def test_it_outlives_a_broker_frozen_and_killed(lab):
+    node = lab.part(Brokers).nodes[0]
+
+    def well():
+        return "OUTAGE" not in at.text and "✓" in at.row("c01") and "stale" not in at.row("c01")
+
+    def out():
+        return at.text.count("OUTAGE") == 1 and (
+            "stale" in at.row("c01") or "✓" not in at.row("c01")
+        )
+
+    async with watching(lab, interval=0.3, patience=1) as at:
+        await at.until(well)
+        node.process.send_signal(signal.SIGSTOP)
+        try:
+            await at.until(out)
+        finally:
+            node.process.send_signal(signal.SIGCONT)
+        await at.until(well)
+        await node.stop(signal.SIGKILL)
+        await at.until(out)
+        await node.start(json.loads((node.folder / "broker.conf").read_text()))
+        await at.until(well)
