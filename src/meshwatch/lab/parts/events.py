@@ -16,7 +16,6 @@ class EventStream(Part):
             "retention": "interest",
             "max_age": DAY_NANOSECONDS,
             "max_msgs": 1 if self.broken(FORGETS) else -1,
-            "num_replicas": min(self.lab.size, 3),
         }
         await self.lab.part(Streams).keep("MESH_EVENTS", None if self.broken(MISSING) else config)
 
