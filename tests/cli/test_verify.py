@@ -56,7 +56,11 @@ def test_one_bad_signature_exits_1_and_names_its_line_and_mistake():
     assert "✗ line 3: does not verify\n  why          It was signed with no prefix" in result.stdout
 
 
-@pytest.mark.parametrize("broken", ["oops", line(GOOD)[:40], "[]", '{"sig":1,"sig":2}'])
+@pytest.mark.parametrize(
+    "broken",
+    ["oops", line(GOOD)[:40], "[]", '{"sig":1,"sig":2}'],
+    ids=["text", "cut", "list", "twice"],
+)
 def test_an_unreadable_line_exits_2_and_hides_no_other(broken):
     result = verify(f"{line(UNTAGGED)}\n{broken}\n{line(GOOD)}\n")
     assert result.exit_code == 2

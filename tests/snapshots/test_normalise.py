@@ -49,6 +49,7 @@ def test_other_values_stay(value):
 @pytest.mark.parametrize(
     ("before", "after"),
     [(1, True), (1, "1"), (None, ""), ([], {}), (instant(), "<time>"), (instant(), time.time())],
+    ids=["true", "digits", "null", "empty", "placeholder", "epoch"],
 )
 def test_values_that_look_alike_differ(before, after):
     assert drift(answering({"a": after}), answering({"a": before})).where.endswith("payload.a")
