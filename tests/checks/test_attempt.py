@@ -106,6 +106,16 @@ async def test_a_failed_clean_up_is_reported_and_done_later(lab):
     assert lab.census()["agents"] == before
 
 
+async def test_a_throttled_clean_up_is_no_regression(lab):
+    async def body(ctx):
+        await ctx.register(await ctx.client("a"), "trial")
+        lab.service_limit.wait_for = lambda caller: 30.0
+        return "registered"
+
+    assert (await outcome(target_of(lab), body))[:2] == (Status.SKIP, Cause.THROTTLED)
+    assert Session(target_of(lab)).journal.held() == {"registration": 1}
+
+
 @pytest.mark.parametrize("shape", ["full", "server"])
 async def test_cleanup_removes_what_kill_9_left_and_nothing_that_is_owned(shape):
     async with Lab(shape) as lab:
@@ -138,7 +148,9 @@ async def test_two_runs_never_share_a_key_of_the_pool():
         return "leased"
 
     async with Lab("server") as lab:
-        results = await asyncio.gather(*(outcome(target_of(lab), body, keys=12) for _ in range(6)))
+        node = lab.part(Brokers).nodes[0]
+        targets = [target_of(lab, urls=(url,), lab_state=None) for url in (node.url, node.ws_url)]
+        results = await asyncio.gather(*(outcome(it, body, keys=12) for it in targets * 3))
     assert [status for status, *_ in results] == [Status.PASS] * 6
     assert not any(overlaps)
 

@@ -2,18 +2,21 @@ import asyncio
 import signal
 import sqlite3
 import time
+from dataclasses import replace
 
 import pytest
 
+from meshwatch.checks.check import Quota
 from meshwatch.engine import clock, events
 from meshwatch.engine.events import Decision
+from meshwatch.engine.pacing import Pacer
 from meshwatch.lab.parts.brokers import Brokers
 from meshwatch.lab.stage import Lab
 from meshwatch.model.result import Cause, Status
-from meshwatch.model.timeline import Marker
+from meshwatch.model.timeline import Marker, Run
 from meshwatch.store import history as history_module
 from meshwatch.store.history import History, history_path
-from tests.support import Watch, target_of, write_baseline
+from tests.support import Watch, make_result, target_of, write_baseline
 
 
 @pytest.fixture
@@ -210,3 +213,21 @@ async def test_a_new_release_of_the_services_drops_its_own_marker(target, monkey
     (marked,) = watch.of(events.Marked)
     assert marked.marker.automatic
     assert "9.9.9" in marked.marker.text
+
+
+async def test_the_first_survey_waits_for_no_quota():
+    async with Lab("0.2") as lab:
+        target = target_of(lab, lab_unpaced=None)
+        Pacer(target).admit({Quota.HTTP: 24}, 60)
+        async with Watch(target, "c18") as watch:
+            await watch.until(lambda: status(watch, "c18"))
+    assert "wire 0.2" in watch.board.rows["c18"].result.detail
+
+
+async def test_silences_that_nobody_watched_between_do_not_add_up(target):
+    silent = make_result("c14", Status.FAIL, cause=Cause.SILENCE)
+    history = History(history_path(target))
+    history.mark(Marker(time.time() - 900, "deploy"))
+    history.add((Run.of(replace(silent, at=time.time() - ago)), None) for ago in (800, 400))
+    async with Watch(target, "c14") as watch:
+        await watch.until_verdict(Decision.PROCEED)

@@ -12,6 +12,7 @@ from meshwatch.checks.check import Footprint, Quota
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.pacing import OverQuota, Pacer
 from meshwatch.engine.schedule import Schedule
+from meshwatch.lab.authority import Authority, Permissions
 from meshwatch.model.result import Cause, Status, Traffic
 from meshwatch.model.target import Target
 from tests.support import make_result
@@ -113,6 +114,18 @@ def test_a_throttled_check_backs_off_even_when_a_marker_calls_it_forward():
     simulation.outcome = {"status": Status.SKIP, "cause": Cause.THROTTLED, "retry_after": 100}
     simulation.watch(600, marker_every=5)
     assert 3 <= simulation.runs["c16"] <= 6
+
+
+def test_targets_that_name_different_brokers_of_one_mesh_share_a_quota(tmp_path):
+    authority, pacers = Authority(), []
+    for name in "ab":
+        (tmp_path / name).write_text(authority.credential(Permissions()).reveal_file())
+        pacers.append(
+            Pacer(Target(name, "config", urls=(f"wss://{name}.invalid",), creds=tmp_path / name))
+        )
+    pacers[0].admit({Quota.HTTP: 24}, 5)
+    with pytest.raises(OverQuota):
+        pacers[1].admit({Quota.HTTP: 1}, 5)
 
 
 def test_a_clock_set_back_does_not_lock_a_quota_for_days():

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 
 from meshwatch.engine import events
 from meshwatch.engine.events import Decision
@@ -12,12 +13,17 @@ from meshwatch.store.bundle import read_bundle
 from meshwatch.store.places import shipped
 from tests.support import Watch, meshwatch_beside, run_check, target_of, write_baseline
 
+# The broker's checks, and services with and without streams. The rest would only add load.
+CHECKS = ("c01", "c01b", "c02", "c03", "c06", "c09", "c11", "c14", "c16", "t03")
+
 
 async def test_mark_roll_break_roll_back_export_mend_mark_proceed(tmp_path):
     baseline = shutil.copy(shipped("expectations.json"), tmp_path)
     async with (
         Lab(nodes=3) as lab,
-        Watch(target_of(lab, baseline=tmp_path / "expectations.json"), interval=2) as watch,
+        Watch(
+            target_of(lab, baseline=tmp_path / "expectations.json"), *CHECKS, interval=1
+        ) as watch,
     ):
 
         async def command(*arguments, code=0):
@@ -102,3 +108,32 @@ async def test_a_node_that_stays_down_rolls_back_by_name_after_the_settle_time(t
             "broker",
             ("node-1",),
         )
+
+
+async def test_discovery_finds_a_broker_that_was_down_at_the_start(tmp_path):
+    async with Lab(nodes=3) as lab:
+        await lab.switch("broker-down", broken=True, node=2)
+        target = target_of(
+            lab,
+            urls=(lab.part(Brokers).nodes[0].ws_url,),
+            baseline=write_baseline(tmp_path / "b.json", c16="pass"),
+        )
+        async with Watch(target, "c16", discover_nodes=True) as watch:
+            await watch.until_verdict(Decision.PROCEED)
+            await lab.switch("broker-admits-anonymous", broken=True, node=2)
+            await lab.switch("broker-down", broken=False)
+            assert (await watch.until_verdict(Decision.ROLL_BACK)).nodes == ("node-2",)
+
+
+async def test_a_broker_that_drains_in_lame_duck_mode_only_holds(tmp_path):
+    baseline = write_baseline(tmp_path / "b.json", c16="pass")
+    async with (
+        Lab(nodes=3) as lab,
+        Watch(target_of(lab, baseline=baseline), "c16", settle=3) as watch,
+    ):
+        await watch.until_verdict(Decision.PROCEED)
+        lab.part(Brokers).nodes[1].process.send_signal(signal.SIGUSR2)
+        await watch.until(lambda: watch.of(events.Marked))
+        await watch.sweeps(45)  # At least 4.5 s, which is past the settle time.
+        assert watch.board.rows["c16"].result.red_nodes == ["node-2"]
+        assert watch.board.verdict.decision is Decision.HOLD

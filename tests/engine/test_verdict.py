@@ -34,9 +34,9 @@ class Story:
         self.rollout = Rollout(self.board)
         self.now = 1000.0
 
-    def result(self, id, disturbed=False, in_outage=False, **fields):
+    def result(self, id, disturbed=False, in_outage=False, unsettled=False, **fields):
         result = make_result(id, under_test=check_index()[id].under_test, **fields)
-        run = Run.of(result, disturbed=disturbed, in_outage=in_outage)
+        run = Run.of(result, disturbed=disturbed, in_outage=in_outage, unsettled=unsettled)
         self.board.apply(events.CheckFinished(result, run, self.now))
         self.rollout.observe(run, self.now)
 
@@ -138,6 +138,28 @@ def test_an_unexplained_silence_flaps_for_a_while_and_is_then_forgiven():
     story.sweep(c02=SILENT)
     assert "flapping" in story.sweep(5).reason
     assert story.sweep(5).decision is Decision.PROCEED
+
+
+def test_one_spell_of_silence_on_a_rare_check_ages_out_and_two_do_not():
+    story = Story()
+    for decision in (Decision.PROCEED, Decision.HOLD):
+        story.sweep(c02=SILENT)
+        assert story.sweep().decision is Decision.HOLD
+        assert story.sweep(13, without=["c02"]).decision is decision
+
+
+def test_a_check_that_a_quota_holds_back_is_still_waited_for():
+    story = Story(baseline={"c16": Status.PASS})
+    story.board.apply(events.CheckDeferred("c02", "paced"))
+    assert story.sweep(5, without=["c02"]).reason == "waiting for c02 (paced)"
+
+
+def test_each_broker_of_a_roll_starts_the_settle_time_afresh():
+    story, disturbed = Story(), SILENT | {"disturbed": True}
+    for _ in range(3):
+        story.sweep(c02=disturbed | {"unsettled": True})
+        assert story.sweep(10, c02=disturbed).decision is Decision.HOLD
+    assert story.sweep(2, c02=disturbed).decision is Decision.ROLL_BACK
 
 
 def test_a_long_roll_is_three_short_silences_and_ends_in_proceed():

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from meshwatch.checks.access import Access
 from meshwatch.checks.check import Check
-from meshwatch.checks.cleanup import undo
+from meshwatch.checks.cleanup import Cleaned, undo
 from meshwatch.checks.context import Context
 from meshwatch.checks.nodes import merge_nodes
 from meshwatch.checks.outcome import Outcome, not_run, outcome_in_context, outcome_of
@@ -66,11 +66,13 @@ async def _attempt_at(
         except Exception as error:
             outcome = outcome_of(error)
         finally:
-            failed = await _clean_up(context)
+            cleaned = await _clean_up(context)
     assert outcome is not None
-    if failed:
+    if failed := cleaned.failed:
         context.add_step("clean-up leaves nothing", False, "all removed", "; ".join(failed))
-        if outcome.status is Status.PASS:
+        if outcome.status is Status.PASS and len(cleaned.throttled) == len(failed):
+            outcome = outcome_of(cleaned.throttled[0])  # The journal keeps it for later.
+        elif outcome.status is Status.PASS:
             outcome = Outcome(Status.ERROR, f"clean-up failed: {failed[0]}", Cause.CLEANUP)
     return replace(
         not_run(check, replace(outcome, detail=context.tap.scrub(outcome.detail))),
@@ -140,11 +142,11 @@ async def _run_body(context: Context, cancel: asyncio.Event) -> Outcome:
     return outcome
 
 
-async def _clean_up(context: Context) -> list[str]:
+async def _clean_up(context: Context) -> Cleaned:
     if not context.held:
-        return []
+        return Cleaned()
     async with Access(context.session, context.tap) as access:
-        return (await undo(access, reversed(context.held))).failed
+        return await undo(access, reversed(context.held))
 
 
 def _builds(context: Context) -> dict[str, str]:

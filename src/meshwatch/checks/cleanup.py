@@ -14,7 +14,7 @@ from meshwatch.checks.session import Session
 from meshwatch.model.errors import Missing, Unusable
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.store.journal import Entry
-from meshwatch.wire.errors import WireError
+from meshwatch.wire.errors import Throttled, WireError
 
 # A long outage leaves many entries; they are worked off without tripping a rate limit.
 LEFTOVERS_AT_ONCE = 20
@@ -24,6 +24,8 @@ LEFTOVERS_AT_ONCE = 20
 class Cleaned:
     removed: list[str] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
+    throttled: list[Throttled] = field(default_factory=list)
+    """Why some of `failed` did."""
 
 
 async def undo(access: Access, entries: Iterable[Entry]) -> Cleaned:
@@ -44,6 +46,7 @@ async def undo(access: Access, entries: Iterable[Entry]) -> Cleaned:
                 await HOLDINGS[entry.kind].undo(access, key, entry.facts)
             except (WireError, Missing, Unusable) as error:
                 cleaned.failed.append(f"{what}: {error}")
+                cleaned.throttled += [error] if isinstance(error, Throttled) else []
                 if time.time() - entry.at > HOLDINGS[entry.kind].lapses_after:
                     entry.settle()
             else:

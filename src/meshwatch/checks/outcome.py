@@ -4,7 +4,7 @@ import asyncio
 import time
 import traceback
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from meshwatch.checks.check import Check
 from meshwatch.checks.context import Context
@@ -73,9 +73,10 @@ def outcome_of(error: BaseException) -> Outcome:
 async def outcome_in_context(error: BaseException, context: Context) -> Outcome:
     if isinstance(error, errors.Silence):
         return outcome_of(await _underlying(error, context))
-    if isinstance(error, Violation) and not error.forbidden and _said_not_now(context):
-        return Outcome(Status.FAIL, str(error), Cause.SILENCE, error.part)
-    return outcome_of(error)
+    outcome = outcome_of(error)
+    if outcome.cause is Cause.VIOLATION and _said_not_now(context):
+        return replace(outcome, cause=Cause.SILENCE)
+    return outcome
 
 
 async def _underlying(error: Exception, context: Context) -> Exception:

@@ -29,7 +29,7 @@ class Session:
 
     @cached_property
     def keyring(self) -> Keyring:
-        return Keyring(places.mesh_dir(self.target))
+        return Keyring(self.target)
 
     @cached_property
     def journal(self) -> Journal:

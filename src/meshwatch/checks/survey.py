@@ -21,8 +21,8 @@ _UNANSWERED = (WireError, Missing, Unusable)
 
 
 async def survey(session: Session) -> MeshFacts:
-    """Ask the mesh, and keep the answer in `session`. What does not answer stays unknown, so
-    that its checks run and turn red rather than skip."""
+    """Ask the mesh, and keep the answer in `session`. What does not answer stays as it was
+    last seen, or unknown, so that its checks run and turn red rather than skip."""
     async with Access(session) as access:
         capabilities, sandbox, (version, task_frames) = await asyncio.gather(
             _capabilities(access), _has_sandbox(access), _ask_services(access)
@@ -42,7 +42,7 @@ async def survey(session: Session) -> MeshFacts:
         dialect,
         source,
         release and brief(f"{dig(capabilities, 'server', 'name') or 'server'} {release}", 80),
-        {name: present for name, present in parts.items() if isinstance(present, bool)},
+        session.facts.parts | {name: has for name, has in parts.items() if isinstance(has, bool)},
     )
     return session.facts
 

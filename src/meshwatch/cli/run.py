@@ -148,7 +148,8 @@ async def run_sweep(
 def _remember(target: Target, results: Sequence[Result]) -> None:
     try:
         with closing(History(history_path(target))) as history:
-            history.add((Run.of(result), result) for result in results if result.counts)
+            # One run cannot tell how long a silence has lasted.
+            history.add((Run.of(it, unsettled=True), it) for it in results if it.counts)
     except InputError as error:
         warn(printable(f"{error}; these results are not recorded"))
 

@@ -16,6 +16,7 @@ from meshwatch.checks.outcome import Outcome, not_run
 from meshwatch.checks.session import Session
 from meshwatch.engine import clock, events
 from meshwatch.engine.board import Board
+from meshwatch.engine.discovery import discover_nodes
 from meshwatch.engine.incidents import Incidents
 from meshwatch.engine.options import LoopOptions, loops
 from meshwatch.engine.pacing import OverQuota, Pacer
@@ -63,7 +64,10 @@ class Monitor:
         self._schedule = Schedule(self._checks.values(), target, self._pacer)
         self._upkeep = Upkeep(self._session, self._checks.values(), self._pacer, self._mesh_changed)
         self._recorder = Recorder(target, self._tell)
-        self._sentinel = Sentinel(self._session, self._brokers_seen, self._mesh_changed)
+        self._cluster_changed = asyncio.Event()
+        self._sentinel = Sentinel(
+            self._session, self._brokers_seen, self._mesh_changed, self._cluster_changed.set
+        )
         self.board = Board(target, self._checks.values(), options)
         self._rollout = Rollout(self.board)
         self._incidents = Incidents(self.board)
@@ -168,9 +172,8 @@ class Monitor:
         if self._upkeep.touches_target:
             self._tell(*await self._upkeep.keep_credential())
             if self._options.discover_nodes:
-                await self._upkeep.discover_nodes()
-            for url in self._session.urls:
-                self._spawn(self._sentinel.watch(url))
+                await discover_nodes(self._session)
+            self._spawn(self._watch_brokers())
             self._spawn(self._chores())
         while True:
             self._wake.clear()
@@ -179,9 +182,27 @@ class Monitor:
                 continue
             if self._reconnected:
                 self._reconnected = False
-                self._tell(*await self._upkeep.survey(paced=True))
+                # Checks go wrong on assumed facts, so the first survey waits for no quota.
+                known = self._session.facts.dialect_source != "assumed" and self.board.facts
+                self._tell(*await self._upkeep.survey(paced=bool(known)))
             self._spawn(self._sweep())
             await first_of(self._wake, within=self._options.interval)
+
+    async def _watch_brokers(self) -> None:
+        watches: dict[str, asyncio.Task[None]] = {}
+        while True:
+            for url in watches.keys() - self._session.urls:
+                await end_tasks([watches.pop(url)])
+                self._sentinel.forget(url)
+            for url in self._session.urls:
+                watches[url] = watches.get(url) or self._spawn(self._sentinel.watch(url))
+            if not self._options.discover_nodes:
+                return
+            await self._cluster_changed.wait()
+            self._cluster_changed.clear()
+            await discover_nodes(self._session)
+            if watches.keys() != set(self._session.urls):
+                self._start_over()
 
     async def _sweep(self) -> None:
         began = clock.now()
@@ -249,8 +270,16 @@ class Monitor:
 
     def _take(self, result: Result, began: float) -> None:
         now = clock.now()
-        disturbed = self._checks[result.id].needs_target and self._sentinel.disturbed_since(began)
-        run = Run.of(result, disturbed=disturbed, in_outage=bool(self.board.outage))
+        row, sentinel = self.board.rows[result.id], self._sentinel
+        # Each broker of a roll may silence a check in turn. Where the check has a result for each
+        # broker, those silences are timed apart anyway.
+        shaken = not result.nodes and sentinel.shaken_since(row.finished or began)
+        run = Run.of(
+            result,
+            disturbed=row.check.needs_target and sentinel.disturbed_since(began),
+            in_outage=bool(self.board.outage),
+            unsettled=shaken or sentinel.is_draining(),
+        )
         self._tell(events.CheckFinished(result, run, now))
         if not result.counts:
             return

@@ -13,7 +13,6 @@ from meshwatch.checks.check import Quota
 from meshwatch.model.result import Traffic
 from meshwatch.model.target import Target
 from meshwatch.model.text import span
-from meshwatch.store import places
 from meshwatch.store.ledger import Charge, Ledger
 
 HOUR, DAY = 3600, 86400
@@ -39,7 +38,7 @@ class OverQuota(Exception):
 
 class Pacer:
     def __init__(self, target: Target, clock: Callable[[], float] = time.time) -> None:
-        self._ledger = Ledger(places.mesh_dir(target))
+        self._ledger = Ledger(target)
         self._clock = clock
         self.limits: dict[Quota, float] = {}
         if not target.lab_unpaced:

@@ -33,8 +33,12 @@ async def recall(
     tell(Marked(marker))
     ago = clock.now() - time.time()
     for id in board.rows:
+        ended = marker.at
         for run in await recorder.use(partial(_since_first_red, id=id, since=marker.at)):
-            rollout.observe(run, ago + run.at + run.duration_ms / 1000, may_vouch=False)
+            if run.at - ended > board.options.settle:
+                rollout.look_away()
+            ended = run.at + run.duration_ms / 1000
+            rollout.observe(run, ago + ended, may_vouch=False)
     rollout.look_away()
 
 

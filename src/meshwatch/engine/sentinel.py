@@ -24,6 +24,8 @@ _FIRST_RETRY, _LONGEST_RETRY = 0.1, 2.0
 _REFUSED_SECONDS = 10.0
 # How long a restarted broker's streams and services may still be finding their feet.
 _AFTERSHOCK_SECONDS = 10.0
+# How long nats-server takes by default to shed its clients in lame-duck mode.
+_DRAIN_SECONDS = 120.0
 
 
 class Sentinel:
@@ -32,10 +34,13 @@ class Sentinel:
         session: Session,
         on_change: Callable[[BrokersSeen], None],
         on_marker: Callable[[Marker], None],
+        on_cluster_change: Callable[[], None],
     ) -> None:
         self._session = session
         self._on_change = on_change
         self._on_marker = on_marker
+        self._on_cluster_change = on_cluster_change
+        self._draining: dict[str, float] = {}
         self._servers: dict[str, Server] = {}
         self._down: dict[str, str] = {}
         self._shaken = -math.inf
@@ -43,6 +48,18 @@ class Sentinel:
 
     def disturbed_since(self, began: float) -> bool:
         return bool(self._down) or self._shaken > began - _AFTERSHOCK_SECONDS
+
+    def shaken_since(self, moment: float) -> bool:
+        """Whether a broker has gone or come back since."""
+        return self._shaken > moment
+
+    def is_draining(self) -> bool:
+        return any(clock.now() < until for until in self._draining.values())
+
+    def forget(self, url: str) -> None:
+        for known in (self._servers, self._down, self._draining):
+            known.pop(url, None)
+        self._tell()
 
     async def watch(self, url: str) -> None:
         pause = _FIRST_RETRY
@@ -57,6 +74,8 @@ class Sentinel:
                 self._reached(url, None)
                 pause = _REFUSED_SECONDS
             except WireError as error:
+                if url not in self._down:
+                    self._shaken = clock.now()
                 self._down[url] = str(error)
                 self._session.down.add(url)
                 self._tell()
@@ -68,13 +87,16 @@ class Sentinel:
     async def _hold(self, link: Link) -> None:
         """Return when the connection closes. Raises Unreachable if the broker freezes."""
         server = link.server
-        announced = False
+        announced, advertised = False, None
         while not link.closed.is_set():
+            if advertised != (advertised := link.advertised):
+                self._on_cluster_change()
             signs = [link.closed] if announced else [link.closed, link.lame_duck]
             await first_of(*signs, within=_PING_SECONDS)
             if link.lame_duck.is_set() and not announced:
                 announced = True
                 self._session.down.add(server.url)
+                self._draining[server.url] = clock.now() + _DRAIN_SECONDS
                 self._mark(f"{server.name} entered lame-duck mode", f"lame duck {server.id}")
             try:
                 await link.barrier()
@@ -92,6 +114,7 @@ class Sentinel:
             before = self._servers.get(url)
             self._servers[url] = self._session.servers[url] = server
             if before and before.id != server.id:
+                self._draining.pop(url, None)
                 change = f"went from {before.version} to {server.version}"
                 what = "restarted" if before.version == server.version else change
                 self._mark(f"{server.name} {what}", f"start {server.id}")

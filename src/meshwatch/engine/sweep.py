@@ -9,6 +9,7 @@ from meshwatch.checks.attempt import attempt, obstacle
 from meshwatch.checks.check import Check, Footprint
 from meshwatch.checks.outcome import Outcome, not_run
 from meshwatch.checks.session import Session
+from meshwatch.engine import discovery
 from meshwatch.engine.events import Event
 from meshwatch.engine.pacing import OverQuota, Pacer
 from meshwatch.engine.schedule import costs_of
@@ -55,7 +56,7 @@ async def sweep_once(
     upkeep = Upkeep(session, checks, pacer)
     told = await upkeep.keep_credential()
     if discover_nodes and upkeep.touches_target:
-        await upkeep.discover_nodes()
+        await discovery.discover_nodes(session)
     surveyed, tidied = await asyncio.gather(upkeep.survey(paced=False), upkeep.tidy(paced=False))
     for event in (*told, *surveyed, *tidied):
         on_event(event)

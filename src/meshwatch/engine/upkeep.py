@@ -1,13 +1,10 @@
 """Work around the checks: learning the mesh, removing leftovers, keeping the credential alive."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from urllib.parse import urlsplit
 
 from meshwatch.checks import needs, survey
-from meshwatch.checks.access import Access
 from meshwatch.checks.check import Check, Quota
 from meshwatch.checks.cleanup import LEFTOVERS_AT_ONCE, remove_leftovers
 from meshwatch.checks.session import Session
@@ -15,18 +12,15 @@ from meshwatch.engine import clock
 from meshwatch.engine.events import Event, MeshSurveyed, Notice
 from meshwatch.engine.pacing import OverQuota, Pacer
 from meshwatch.engine.renewal import RENEWAL_FAILED, expiry_warning, renew_if_due
-from meshwatch.model.errors import InputError, Missing, Unusable
+from meshwatch.model.errors import InputError
 from meshwatch.model.mesh import MeshFacts
 from meshwatch.model.result import Traffic
-from meshwatch.model.target import is_loopback, read_setting
 from meshwatch.model.text import counted
 from meshwatch.model.timeline import Marker
-from meshwatch.wire.errors import WireError
 
 _LONGEST_CHORE = 60.0
 _TIDY_SECONDS = 60.0
 _SURVEY_SECONDS, _DOUBT_SECONDS = 300.0, 30.0
-_MOST_NODES = 32
 
 
 class Upkeep:
@@ -75,6 +69,7 @@ class Upkeep:
         try:
             ticket = self._pacer.admit(survey.COSTS, _LONGEST_CHORE, budget_only=not paced)
         except OverQuota:
+            self._in_doubt = True
             return []
         self._in_doubt = False
         try:
@@ -121,23 +116,6 @@ class Upkeep:
         removed = counted(len(cleaned.removed), "thing")
         return [Notice("leftovers", f"removed {removed} that an earlier run left", warning=False)]
 
-    async def discover_nodes(self) -> list[str]:
-        """Add the brokers that the named ones advertise, and give the new addresses."""
-        session, added = self._session, []
-        async with Access(session) as access:
-            for url in list(session.urls):
-                with suppress(WireError, Missing, Unusable):
-                    await access.connect("discovery", url=url)
-            for url in self._advertised():
-                with suppress(WireError, Missing, Unusable):
-                    server = (await access.connect("discovery", url=url)).server
-                    # A broker advertises itself too, often under another spelling.
-                    if server.id not in {known.id for known in session.servers.values()}:
-                        session.urls.append(url)
-                        session.servers[url] = server
-                        added.append(url)
-        return added
-
     def _note_release(self, facts: MeshFacts) -> None:
         """The services can be replaced while the brokers stay up."""
         if facts.dialect_source == "assumed":
@@ -150,16 +128,3 @@ class Upkeep:
         ):
             text = f"the services are now {facts.release or 'new'}, on wire {facts.dialect.name}"
             self._on_marker(Marker(time.time(), text, automatic=True))
-
-    def _advertised(self) -> Iterator[str]:
-        session = self._session
-        offered = {
-            f"{urlsplit(server.url).scheme}://{address}"
-            for server in session.servers.values()
-            for address in server.advertised[:_MOST_NODES]
-        }
-        for text in sorted(offered):
-            with suppress(InputError):
-                for url in read_setting("urls", text, "an advertised address")[:1]:
-                    if url not in session.urls and (is_loopback(url) or not session.target.is_lab):
-                        yield url

@@ -9,6 +9,7 @@ so those count as silences.
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from meshwatch.checks.check import CheckInfo, Footprint
 from meshwatch.engine.board import Board, Row
@@ -32,6 +33,7 @@ class _Track:
     repeated: Run | None = None
     outlasted: Run | None = None
     wrong_streak: Run | None = None
+    last_red: float = 0
     silent_since: dict[str, float] = field(default_factory=dict)
     """By node, so that a roll's three short silences are not taken for one long one."""
     reds: deque[bool] = field(default_factory=lambda: deque([False], maxlen=FLAP_WINDOW))
@@ -43,6 +45,7 @@ class Rollout:
         self._board = board
         self._tracks: defaultdict[str, _Track] = defaultdict(_Track)
         self._passed: set[str] = set()
+        self._heard: set[str] = set()
         self.clean_sweeps = 0
         self._cheap = {
             id for id, row in board.rows.items() if row.check.footprint is Footprint.CHEAP
@@ -56,6 +59,7 @@ class Rollout:
     def restart(self) -> None:
         """The mesh may have changed: every check must pass anew. No red is cleared."""
         self._passed.clear()
+        self._heard.clear()
         self.spoil()
 
     def spoil(self) -> None:
@@ -86,6 +90,8 @@ class Rollout:
         restart; its reds count either way."""
         track = self._tracks[run.check]
         track.latest = run
+        if may_vouch:
+            self._heard.add(run.check)
         hard = self._is_hard(run)
         if run.cause is Cause.FORBIDDEN:
             track.forbidden = track.forbidden or run
@@ -100,6 +106,7 @@ class Rollout:
         self._time_silence(track, run, now, hard)
         if run.status is Status.PASS or (run.status.is_red and (hard or not run.disturbed)):
             track.reds.append(run.status.is_red)
+            track.last_red = now if run.status.is_red else track.last_red
         if self._objection(run):
             self.spoil()
         elif may_vouch:
@@ -116,13 +123,13 @@ class Rollout:
 
     def _time_silence(self, track: _Track, run: Run, now: float, hard: bool) -> None:
         # A mesh that we cannot reach at all may be our own network's fault.
-        silent = run.cause in _SILENCES and not hard and not run.in_outage
-        nodes = (run.red_nodes or (_WHOLE_MESH,)) if silent else ()
+        if run.unsettled or run.in_outage:
+            track.silent_since.clear()
+        nodes = (run.red_nodes or (_WHOLE_MESH,)) if run.cause in _SILENCES and not hard else ()
         earlier = [track.silent_since[node] for node in nodes if node in track.silent_since]
-        began = now - run.duration_ms / 1000
         if earlier and now - min(earlier) >= self._board.options.settle:
             track.outlasted = track.outlasted or run
-        track.silent_since = {node: track.silent_since.get(node, began) for node in nodes}
+        track.silent_since = {node: track.silent_since.get(node, now) for node in nodes}
 
     def _objection(self, run: Run) -> str | None:
         """What keeps a run from being clean, if anything."""
@@ -181,7 +188,7 @@ class Rollout:
                 continue
             if track.wrong:
                 yield self._about(Decision.HOLD, track.wrong, "is flapping: it failed")
-            if flaps(track.reds):
+            if self._is_flapping(track, now):
                 yield _hold(f"{id} is flapping: red in {sum(track.reds)} of its last runs", id)
         yield from self._waits(now)
 
@@ -208,12 +215,17 @@ class Rollout:
         sweeps = counted(board.options.sweeps, "clean sweep")
         return Verdict(Decision.PROCEED, f"{counted(passing, 'check')} passed in {sweeps}{since}")
 
+    def _is_flapping(self, track: _Track, now: float) -> bool:
+        """One spell of silence ages out, or it would hold for hours on a check that runs rarely."""
+        spells = sum(red for red, _ in groupby(track.reds))
+        recent = now - track.last_red < self._board.options.settle
+        return flaps(track.reds) and (spells > 1 or recent)
+
     def _is_awaited(self, row: Row) -> bool:
         if self._is_required(row.check):
             return row.check.id not in self._passed
         # The others need not pass, but one that has not ended yet could still be a new red.
-        unheard = row.check.id not in self._tracks and not row.deferred
-        return unheard and loops(row.check, self._board.target)
+        return row.check.id not in self._heard and loops(row.check, self._board.target)
 
     def _is_required(self, check: CheckInfo) -> bool:
         return self._board.expected(check.id) is Status.PASS and loops(check, self._board.target)

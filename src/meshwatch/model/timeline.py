@@ -29,11 +29,13 @@ class Run:
     """A broker was down or restarting while it ran, or just before."""
     in_outage: bool = False
     """No broker at all could be reached."""
+    unsettled: bool = False
+    """If it was silent, the settle time starts afresh with it."""
     id: int = 0
     """Its number in the history."""
 
     @classmethod
-    def of(cls, result: Result, *, disturbed: bool = False, in_outage: bool = False) -> "Run":
+    def of(cls, result: Result, **circumstances: bool) -> "Run":
         return cls(
             result.id,
             result.at,
@@ -44,8 +46,7 @@ class Run:
             result.part,
             tuple(result.red_nodes),
             result.drift is not None,
-            disturbed,
-            in_outage,
+            **circumstances,
         )
 
 

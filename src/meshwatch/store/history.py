@@ -86,7 +86,7 @@ class History:
             for run, result in entries:
                 self._add(run, result)
                 grown.add((run.check, run.status.is_red))
-            for check, red in grown:
+            for check, red in sorted(grown, reverse=True):  # Reds first: that unpins passes.
                 self._prune(check, red)
 
     def mark(self, marker: Marker, latencies: dict[str, float] | None = None) -> None:

@@ -83,7 +83,7 @@ class Journal:
                         path.unlink(missing_ok=True)
                     lock.close()
 
-    def count_leftovers(self, at_most: int) -> int:
+    def count_leftovers(self, at_most: int | None = None) -> int:
         count = 0
         for entry in islice(self.leftovers(), at_most):
             entry.abandon()

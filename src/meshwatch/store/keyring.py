@@ -13,20 +13,29 @@ from nacl.exceptions import CryptoError
 from nacl.secret import SecretBox
 
 from meshwatch.model.errors import InputError
+from meshwatch.model.target import Target
 from meshwatch.protocol.keys import KeyPair
+from meshwatch.store import places
 from meshwatch.store.files import folder_lock, try_lock, write_atomically
 
 
 class Keyring:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, target: Target) -> None:
+        self._folder = places.mesh_dir(target)
+        self._lease_folder = places.lease_dir(target)
 
     def lease_node(self, name: str, leases: ExitStack) -> KeyPair:
         """The first free of the node keys for `name`. Each new one would take a slot in the
         mesh's presence store, so they are derived, and the same every time."""
-        slot = next(n for n in itertools.count() if self.lease(f"node-{name}-{n}", leases))
-        material = hashlib.blake2b(f"{name}-{slot}".encode(), key=self._master, digest_size=32)
-        return KeyPair(material.digest())
+        keys = (
+            KeyPair(
+                hashlib.blake2b(
+                    f"{name}-{slot}".encode(), key=self._master, digest_size=32
+                ).digest()
+            )
+            for slot in itertools.count()
+        )
+        return next(key for key in keys if self.lease(key.public, leases))
 
     def lease_from(
         self, pool: Sequence[KeyPair], count: int, leases: ExitStack
@@ -68,9 +77,8 @@ class Keyring:
 
     @cached_property
     def _leases(self) -> Path:
-        path = self._folder / "leases"
-        path.mkdir(parents=True, exist_ok=True)
-        return path
+        self._lease_folder.mkdir(parents=True, exist_ok=True)
+        return self._lease_folder
 
     @cached_property
     def _master(self) -> bytes:

@@ -6,9 +6,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from meshwatch.model.errors import InputError
+from meshwatch.model.errors import InputError, Unusable
 from meshwatch.model.records import BadRecord, dump, load
+from meshwatch.model.target import Target
+from meshwatch.protocol.jsontext import dig
+from meshwatch.protocol.keys import is_public_key
+from meshwatch.store import places
 from meshwatch.store.files import folder_lock, read_json, write_atomically
+from meshwatch.store.secrets import read_credential
 
 
 @dataclass
@@ -24,8 +29,8 @@ class Charge:
 class Ledger:
     """If the file cannot be used, this process goes on counting by itself."""
 
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / "spending.json"
+    def __init__(self, target: Target) -> None:
+        self._path = _folder(target) / "spending.json"
         self._charges: list[Charge] = []
         self._shared = True
 
@@ -50,3 +55,13 @@ class Ledger:
             self._shared = True
         except InputError:
             self._shared = False
+
+
+def _folder(target: Target) -> Path:
+    """By the credential's account, which is the same whichever of a mesh's brokers are named."""
+    if target.creds is not None and target.lab_state is None:
+        with suppress(Unusable):
+            claims = read_credential(target.creds, allow_expired=True).claims
+            if is_public_key(account := dig(claims, "nats", "issuer_account") or claims.get("iss")):
+                return places.data_dir() / "accounts" / str(account)
+    return places.mesh_dir(target)

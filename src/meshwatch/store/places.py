@@ -24,8 +24,13 @@ def target_dir(target: Target) -> Path:
 
 
 def mesh_dir(target: Target) -> Path:
-    """Leases, spending and the journal, shared by all who watch the same brokers."""
+    """Node keys and the journal, shared by all who name the same brokers."""
     return target.lab_state or data_dir() / "meshes" / target.mesh_key
+
+
+def lease_dir(target: Target) -> Path:
+    """One for all targets, since several may draw on one pool of keys."""
+    return (target.lab_state or data_dir()) / "leases"
 
 
 def shipped(name: str) -> Path:

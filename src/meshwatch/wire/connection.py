@@ -37,6 +37,7 @@ class Connection(Client):
         self._on_message, self._on_error, self._on_close = on_message, on_error, on_close
         self._cause: BaseException | None = None
         self.lame_duck = asyncio.Event()
+        self.advertised: object = None
 
     async def open(
         self,
@@ -144,6 +145,12 @@ class Connection(Client):
             bytes(data),
             int(status[1]) if status else None,
         )
+
+    async def _process_info(self, info: dict[str, Any], initial_connection: bool = False) -> None:
+        # Withheld from nats-py, which would pile them up as places to reconnect to.
+        if advertised := info.get("connect_urls"):
+            self.advertised = advertised
+        await super()._process_info(info | {"connect_urls": None}, initial_connection)
 
     async def _process_err(self, err_msg: str) -> None:
         self._on_error(err_msg.strip("'"))

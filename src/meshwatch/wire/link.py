@@ -137,6 +137,11 @@ class Link:
         self.closed.set()
         await self._connection.shut()
 
+    @property
+    def advertised(self) -> object:
+        """The broker's latest word on its cluster's addresses, to notice a change by."""
+        return self._connection.advertised
+
     def new_inbox(self) -> str:
         return f"{self._inbox_prefix}.{os.urandom(12).hex()}"
 

@@ -115,7 +115,7 @@ async def test_c17_writes_nothing_into_an_unfenced_session_store(lab):
         (404, "", True, Cause.VIOLATION),
         (429, "", True, Cause.THROTTLED),
         (503, '{"reason": "pool_exhausted"}', True, Cause.THROTTLED),
-        (503, "bad gateway", None, Cause.VIOLATION),
+        (503, "bad gateway", None, Cause.SILENCE),
         (200, '{"jwt": 7, "seed": []}', None, Cause.VIOLATION),
     ],
 )
@@ -123,6 +123,8 @@ async def test_what_the_guest_door_answers_decides_skip_or_red(lab, status, text
     async with answering(status, text) as api:
         results = await run_checks(target_of(lab, api=api, sandbox=declared), "c08", "c17")
     assert [result.cause for result in results.values()] == [cause, cause]
+    red = cause in (Cause.VIOLATION, Cause.SILENCE)
+    assert [result.status.is_red for result in results.values()] == [red, red]
 
 
 async def test_a_dead_or_wrong_door_is_never_a_pass_or_a_skip(lab):
