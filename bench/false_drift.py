@@ -17,9 +17,9 @@ from meshwatch.checks.attempt import attempt
 from meshwatch.checks.catalogue import all_checks
 from meshwatch.checks.session import Session
 from meshwatch.checks.survey import survey
-from meshwatch.lab.faults import SHAPES
 from meshwatch.lab.launch import LabProcess
 from meshwatch.model.result import Result, Status
+from meshwatch.model.target import LAB_SHAPES
 from meshwatch.protocol import subjects
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.manifest import manifest
@@ -112,7 +112,7 @@ async def _update_task(agent: Client, states: Sequence[str]) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shape", choices=SHAPES, default=argparse.SUPPRESS)
+    parser.add_argument("--shape", choices=LAB_SHAPES, default=argparse.SUPPRESS)
     for name in ("--sweeps", "--nodes", "--per-lab", "--spinners"):
         parser.add_argument(name, type=int, default=argparse.SUPPRESS)
     print(

@@ -12,7 +12,7 @@ from meshwatch.checks.index import check_index
 from meshwatch.cli.exits import exit_of_run
 from meshwatch.lab.node import broker_binary
 from meshwatch.model.errors import InputError
-from meshwatch.model.result import Drift, Status
+from meshwatch.model.result import Cause, Drift, Status
 from meshwatch.store.bundle import read_bundle
 from meshwatch.store.places import shipped
 from tests.support import MESHWATCH, make_result, meshwatch, meshwatch_beside, write_baseline
@@ -44,6 +44,23 @@ def test_exit_codes(expected, status, plain, ci, ci_strict):
         ci,
         ci_strict,
     ]
+
+
+def test_a_recorded_error_does_not_excuse_an_unreachable_mesh_under_strict():
+    results = [make_result(status=ERROR, expected=ERROR, cause=Cause.UNREACHABLE)]
+    assert exit_of_run(results, ci=True, strict=True, updated=False) == 3
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_under_stdout_is_no_verdict():
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(
+            [*MESHWATCH, "run", "--only", "f01"], stdout=full, stderr=subprocess.PIPE, text=True
+        )
+    assert (done.returncode, done.stderr) == (
+        2,
+        "Error: cannot write to stdout: No space left on device\n",
+    )
 
 
 def test_drift_is_inconclusive_only_under_strict():
@@ -89,6 +106,13 @@ def test_the_lab_passes_every_check_against_the_shipped_baseline():
     for result in report["results"]:
         assert promised <= result.keys()
         assert ("cases" in result) == (result["suite"] == "fixtures")
+
+
+@pytest.mark.parametrize("shape", ["server", "0.2"])
+def test_the_other_shapes_match_their_own_baselines(shape):
+    done = meshwatch("run", "--lab", "--shape", shape, "--ci", "--strict", "--format", "json")
+    assert done.returncode == 0
+    assert {result["change"] for result in json.loads(done.stdout)["results"]} == {"unchanged"}
 
 
 @pytest.mark.parametrize(
@@ -197,7 +221,7 @@ async def test_a_named_target_with_a_credentials_file_from_windows(lab, tmp_path
     assert (done.returncode, "2 pass" in done.stdout) == (0, True)
     doctor = await meshwatch_beside("doctor", "--target", "prod")
     assert doctor.returncode == 0
-    assert "STOREFRONT_BASE" in doctor.stdout
+    assert "set `api` in config.toml" in doctor.stdout
     assert (await meshwatch_beside("target", "remove", "prod")).returncode == 0
 
 

@@ -35,7 +35,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(target):
         ('{\n"c01": "pass",\n"c02": "pas"\n}', "line 3.*did you mean 'pass'"),
         ('{\n"c01": "pass"\n"c02": "pass"\n}', "line 3"),
         ('{"c01": "pass", "C01": "fail"}', "twice"),
-        ('{"c01": "not-validated"}', "unknown status"),
+        ('{"c01": "not-validated"}', "remove the entry"),
         ("[]", "one object"),
         ("", "not JSON"),
     ],
@@ -72,6 +72,13 @@ def test_lowering_a_pass_needs_a_ruling_and_a_reason(target, ruling, reason):
         )
     assert [path.name for path in target.baseline.parent.glob("expect*")] == ["expectations.json"]
     assert target.baseline.read_text() == '{"c16": "pass"}'
+
+
+def test_a_mesh_that_was_not_reached_is_not_recorded_by_accident(target):
+    unreached = [make_result("c16", Status.ERROR, cause=Cause.UNREACHABLE)]
+    with pytest.raises(InputError, match="c16 as unreachable needs a ruling"):
+        record_results(target, unreached, None, "")
+    assert not target.baseline.exists()
 
 
 def test_each_decision_is_added_to_the_log_as_text(target):

@@ -44,7 +44,7 @@ def obstacle(check: Check, session: Session) -> Outcome | None:
         if check.keys:
             session.pool(check.keys)
     except (Missing, Unusable) as error:
-        return outcome_of(error)
+        return replace(outcome_of(error), detail=session.target.in_own_terms(str(error)))
     return None
 
 
@@ -74,8 +74,9 @@ async def _attempt_at(
             outcome = outcome_of(cleaned.throttled[0])  # The journal keeps it for later.
         elif outcome.status is Status.PASS:
             outcome = Outcome(Status.ERROR, f"clean-up failed: {failed[0]}", Cause.CLEANUP)
+    detail = session.target.in_own_terms(context.tap.scrub(outcome.detail))
     return replace(
-        not_run(check, replace(outcome, detail=context.tap.scrub(outcome.detail))),
+        not_run(check, replace(outcome, detail=detail)),
         at=began,
         duration_ms=context.tap.elapsed_ms,
         steps=tuple(context.steps),

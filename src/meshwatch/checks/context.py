@@ -13,7 +13,6 @@ from meshwatch.checks.holdings import Holding, registration
 from meshwatch.checks.session import Session
 from meshwatch.checks.steps import Steps
 from meshwatch.model.errors import Missing
-from meshwatch.model.result import UnderTest
 from meshwatch.model.text import brief
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.keys import KeyPair
@@ -70,9 +69,9 @@ class Context(Access, Steps):
         """`key`, or else one of the check's identities, on a connection of its own."""
         return Client(await self.connect(label), key or self.identity(), self.dialect)
 
-    def answered_by(self, subject: UnderTest, build: str) -> None:
+    def answered_by(self, subject: str, build: str) -> None:
         """Name the build of an agent, adapter, resolver or registrar."""
-        self.builds[subject.value] = brief(build, 120)
+        self.builds[str(subject)] = brief(build, 120)
 
     def hold(self, holding: Holding, key: KeyPair, **facts: Any) -> Entry:
         """Call before creating something on the mesh. It is removed when the check ends, however

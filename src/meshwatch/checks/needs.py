@@ -22,7 +22,7 @@ def setting(name: str) -> Need:
 
     def verify(session: Session) -> None:
         if not getattr(session.target, name):
-            raise Missing(f"needs {entry.help}: set {entry.variable} (`{name}` in config.toml)")
+            raise Missing(f"needs {entry.help}: set {entry.variable}")
 
     return Need(f"`{entry.variable}`", verify)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from urllib.parse import urlsplit
 
 from meshwatch.model.mesh import Server
-from meshwatch.model.result import Cause, Message, NodeResult, Result, Status, Step, Traffic
+from meshwatch.model.result import Message, NodeResult, Result, Status, Step, Traffic
 
 
 def merge_nodes(results: Mapping[str, Result], servers: Mapping[str, Server]) -> Result:
@@ -30,17 +30,14 @@ def merge_nodes(results: Mapping[str, Result], servers: Mapping[str, Server]) ->
             )
             for step in result.steps
         )
-    name, worst = max(
-        zip((node.name for node in nodes), results.values(), strict=True),
-        key=lambda pair: (pair[1].cause is Cause.FORBIDDEN, pair[1].status.severity),
-    )
-    where = f"on all {len(nodes)} nodes" if worst.status is Status.PASS else f"on {name}"
+    worst = max(results.values(), key=lambda result: result.gravity)
+    where = f"on all {len(nodes)} nodes: " if worst.status is Status.PASS else ""
     builds = dict(worst.builds)
     if versions := sorted({servers[url].version for url in results if url in servers}):
         builds["broker"] = f"nats-server {', '.join(versions)}"
     return replace(
         worst,
-        detail=f"{where}: {worst.detail}",
+        detail=where + worst.detail,
         duration_ms=max(result.duration_ms for result in results.values()),
         steps=tuple(steps),
         messages=tuple(messages),

@@ -8,8 +8,10 @@ from meshwatch.wire.tap import Tap
 class Violation(Exception):
     """A step did not hold."""
 
-    def __init__(self, step: Step, *, forbidden: bool, part: str | None) -> None:
-        super().__init__(f"{step.requirement}: expected {step.expected}, saw {step.seen}")
+    def __init__(
+        self, lead: str, step: Step, *, forbidden: bool = False, part: str | None = None
+    ) -> None:
+        super().__init__(f"{lead}: expected {step.expected}, saw {step.seen}")
         self.forbidden = forbidden
         self.part = part
 
@@ -37,7 +39,7 @@ class Steps:
         """
         step = self.add_step(requirement, holds, expected, seen)
         if not holds:
-            raise Violation(step, forbidden=forbidden, part=part)
+            raise Violation(f"{step.requirement}? No", step, forbidden=forbidden, part=part)
 
     def expect_equal(
         self, requirement: str, seen: object, expected: object, *, part: str | None = None

@@ -60,7 +60,11 @@ def command(where: TargetChoice, selection: Selection, form: str) -> None:
     else:
         say(describe_target(target))
         for finding in examination.findings:
-            say(printable(f"{_MARKS[finding.ok]} {finding.topic:<10} {finding.text}"))
+            say(
+                printable(
+                    f"{_MARKS[finding.ok]} {finding.topic:<10} {target.in_own_terms(finding.text)}"
+                )
+            )
         by_reason: dict[str, list[str]] = {}
         for id, barrier in barriers.items():
             by_reason.setdefault(barrier.detail if barrier else "", []).append(id)

@@ -28,9 +28,10 @@ MOST_KEYS = 100
 
 EXAMPLES = """\b
 Examples:
-  meshwatch enroll --target prod --admin-url http://127.0.0.1:3005 --admin-token admin.token
-  meshwatch enroll --target prod --replace --keys 48
-  meshwatch enroll --target prod --remove
+  admin="--admin-url http://127.0.0.1:3005 --admin-token admin.token"
+  meshwatch enroll --target prod $admin
+  meshwatch enroll --target prod $admin --replace --keys 48
+  meshwatch enroll --target prod $admin --remove
 
 \b
 Exit: 0 done, 1 the mesh refused or did not answer, 2 bad usage or input.
@@ -160,9 +161,17 @@ async def _remove(target: Target, files: Enrolment, pool: Pool | None) -> None:
 
 def _admin_settings(target: Target) -> tuple[str, Secret]:
     if target.admin_url is None:
-        raise InputError("needs the admin API's address: give --admin-url, or set MESH_ADMIN_URL")
+        raise InputError(
+            target.in_own_terms(
+                "needs the admin API's address: give --admin-url, or set MESH_ADMIN_URL"
+            )
+        )
     if target.admin_token is None:
-        raise InputError("needs the token's file: give --admin-token, or set MESH_ADMIN_TOKEN_FILE")
+        raise InputError(
+            target.in_own_terms(
+                "needs the token's file: give --admin-token, or set MESH_ADMIN_TOKEN_FILE"
+            )
+        )
     token = secrets.read_token(target.admin_token)
     if target.admin_url.startswith("http://") and not is_loopback(target.admin_url):
         warn(printable(f"the admin token goes to {target.admin_url} unencrypted"))

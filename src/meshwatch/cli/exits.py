@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from enum import IntEnum
 
-from meshwatch.model.result import Change, Result, Status
+from meshwatch.model.result import Cause, Change, Result, Status
 
 
 class Exit(IntEnum):
@@ -26,4 +26,8 @@ def exit_of_run(results: Sequence[Result], *, ci: bool, strict: bool, updated: b
 
 def _inconclusive(result: Result) -> bool:
     unrecorded = result.status.is_red and not (result.expected and result.expected.is_red)
-    return unrecorded or result.change is Change.LOST_COVERAGE or result.drift is not None
+    # A known failure never excuses a mesh that was not reached.
+    untested = result.cause in (Cause.UNREACHABLE, Cause.BUG)
+    return (
+        unrecorded or untested or result.change is Change.LOST_COVERAGE or result.drift is not None
+    )

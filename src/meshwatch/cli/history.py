@@ -105,10 +105,9 @@ def _line(entry: Run | Marker) -> str:
     if isinstance(entry, Marker):
         return printable(f"── {entry.text}{' (automatic)' * entry.automatic}")
     drift = "DRIFT " * entry.drifted
-    took = span(entry.duration_ms / 1000)
-    return (
-        f"{status_word(entry.status)} {entry.check:<4} {took:>6}  {drift}{printable(entry.detail)}"
-    )
+    nodes = f"on {', '.join(entry.red_nodes)}: " if entry.red_nodes else ""
+    lead = f"{status_word(entry.status)} {entry.check:<4} {span(entry.duration_ms / 1000):>6}"
+    return f"{lead}  {printable(drift + nodes + entry.detail)}"
 
 
 def _run_json(run: Run) -> Json:

@@ -13,10 +13,9 @@ from meshwatch.checks.check import SUITES, CheckInfo
 from meshwatch.checks.index import check_index
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.selection import Selection
-from meshwatch.lab.faults import SHAPES
 from meshwatch.lab.launch import LabProcess
 from meshwatch.model.errors import InputError
-from meshwatch.model.target import SETTINGS, Target, read_setting
+from meshwatch.model.target import LAB_SHAPES, SETTINGS, Target, read_setting
 from meshwatch.store import targets
 from meshwatch.store.config import load_config
 
@@ -69,7 +68,7 @@ class TargetChoice:
     def resolve(self, lab_variables: Mapping[str, str] | None = None) -> Target:
         """Starts nothing. Without its variables, the lab's target only locates what is stored."""
         if self.lab:
-            return targets.lab_target(lab_variables or {}, self.flags)
+            return targets.lab_target(lab_variables or {}, {"lab_shape": self.shape, **self.flags})
         if self.name is not None:
             return targets.named_target(self.name, self.flags)
         if self.reference:
@@ -167,7 +166,9 @@ def lab_options() -> list[Callable[[Command], Command]]:
             help="Start the lab with this fault. Repeatable.",
         ),
         click.option(
-            "--shape", type=choice(*SHAPES), help="Which kind of mesh the lab is.  [default: full]"
+            "--shape",
+            type=choice(*LAB_SHAPES),
+            help="Which kind of mesh the lab is.  [default: full]",
         ),
         click.option(
             "--nodes",

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -17,7 +16,7 @@ from meshwatch.cli.options import Seconds, TargetChoice, choice, target_options
 from meshwatch.cli.terminal import on_interrupt, say, warn
 from meshwatch.console.compose import read_json
 from meshwatch.console.console import Console
-from meshwatch.console.draft import PRESETS, Draft, Field
+from meshwatch.console.draft import PRESETS, BadDraft, Draft, Field
 from meshwatch.console.lines import Ending, Line, Outcome
 from meshwatch.console.script import SCRIPTS, Script
 from meshwatch.console.transcript import Transcript
@@ -114,13 +113,18 @@ async def _send(
     def write(line: Line) -> None:
         try:
             say(printer(line))
-        except BrokenPipeError:  # The reader has had enough; the clean-up must still run.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            stop()
+        except (click.exceptions.Exit, InputError) as error:
+            if isinstance(error, InputError):
+                warn(str(error))
+            stop()  # Nobody can read on, but the clean-up must still run.
 
     stopping: list[asyncio.Future[None]] = []
     console = Console(target, Transcript(write, BACKLOG))
-    console.check(draft, script)
+    try:
+        console.check(draft, script)
+    except BadDraft as refusal:
+        flags = {Field.ADDRESS: " (--to)", Field.REFERENCE: " (--task or --in-reply-to)"}
+        raise InputError(f"{refusal}{flags.get(refusal.field, '')}") from None
     on_interrupt(stop)
     if script is None:
         warn(printable(f"sending live to {describe_target(target)}"))

@@ -10,6 +10,7 @@ from meshwatch.cli.options import choice, read_flags, setting_option, stacked
 from meshwatch.cli.terminal import say, warn
 from meshwatch.model.errors import InputError
 from meshwatch.model.target import SETTINGS, Target
+from meshwatch.model.text import printable
 from meshwatch.store import places
 from meshwatch.store.config import add_target, config_path, load_config, remove_target
 
@@ -38,6 +39,9 @@ def add(name: str, urls: tuple[str, ...], **texts: str | None) -> None:
     if not Target(**parsed).addresses:
         raise InputError("a target needs an address: give --url")
     add_target(name, {key: _stored(value, texts.get(key)) for key, value in parsed.items()})
+    for key, value in parsed.items():
+        if isinstance(value, Path) and key not in ("baseline", "snapshots") and not value.exists():
+            warn(printable(f"{value} does not exist yet"))
     warn(f"added {name.strip().lower()} to {config_path()}")
 
 

@@ -1,6 +1,7 @@
 """The present state of a watch, folded from its events. Each reader keeps a board of its own."""
 
 import math
+import time
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ from meshwatch.checks.check import CheckInfo
 from meshwatch.engine import events
 from meshwatch.engine.options import LoopOptions, cadence, loops
 from meshwatch.model.mesh import MeshFacts, Server
-from meshwatch.model.result import Result, Status, Traffic
+from meshwatch.model.result import Cause, Result, Status, Traffic, UnderTest
 from meshwatch.model.target import Target
 from meshwatch.model.timeline import Marker, Run, flaps
 from meshwatch.store.baseline import Baseline
@@ -54,12 +55,12 @@ class Board:
         self.spent = events.Spent(Traffic(), {})
         self.paused = False
         self.warnings: dict[str, str] = {}
-        self._last_outage = -math.inf
+        self._last_outage = self._started = -math.inf
 
     def apply(self, event: events.Event) -> None:
         match event:
             case events.Started(target):
-                self.target = target
+                self.target, self._started = target, time.time()
             case events.HistoryOpened(history):
                 self.history = history
             case events.Recalled(id, runs, latest):
@@ -111,9 +112,22 @@ class Board:
         return now - row.finished > allowed + (every and every + _QUOTA_SLACK)
 
     def is_flapping(self, row: Row) -> bool:
-        since = self.marker.at if self.marker else 0
-        runs = (run for run in row.recent if run.at >= since and run.status is not Status.SKIP)
+        since = self.marker.at if self.marker else self._started
+        runs = (run for run in row.recent if run.at >= since and self.may_flip(run))
         return flaps(run.status.is_red for run in runs)
+
+    def is_hard(self, run: Run) -> bool:
+        """Whether it was a wrong answer that no restarting broker explains."""
+        of_broker = self.rows[run.check].check.under_test is UnderTest.BROKER
+        return run.cause is Cause.FORBIDDEN or (
+            run.cause is Cause.VIOLATION and (of_broker or not run.disturbed)
+        )
+
+    def may_flip(self, run: Run) -> bool:
+        """Skips, and reds that a restarting broker explains, are no sign of flapping."""
+        if run.status.is_red:
+            return self.is_hard(run) or not run.disturbed
+        return run.status is Status.PASS
 
     def expected(self, id: str) -> Status | None:
         return self.baseline.entries.get(id) if self.baseline else None

@@ -47,7 +47,11 @@ class Incidents:
         board = self._board
         down = board.down if part == "broker" else ()
         nodes = sorted({*down, *(node for result in reds for node in result.red_nodes)})
-        detail = (board.outage or "cannot be reached") if down else reds[0].detail
+        detail = (
+            (board.outage or "cannot be reached")
+            if down
+            else max(reds, key=lambda it: it.gravity).detail
+        )
         return Incident(part, tuple(result.id for result in reds), tuple(nodes), detail)
 
 

@@ -15,7 +15,7 @@ from meshwatch.checks.check import CheckInfo, Footprint
 from meshwatch.engine.board import Board, Row
 from meshwatch.engine.events import Decision, Verdict
 from meshwatch.engine.options import loops
-from meshwatch.model.result import Cause, Status, UnderTest
+from meshwatch.model.result import Cause, Status
 from meshwatch.model.text import clock_time, counted, span
 from meshwatch.model.timeline import FLAP_WINDOW, Run, flaps
 
@@ -92,7 +92,7 @@ class Rollout:
         track.latest = run
         if may_vouch:
             self._heard.add(run.check)
-        hard = self._is_hard(run)
+        hard = self._board.is_hard(run)
         if run.cause is Cause.FORBIDDEN:
             track.forbidden = track.forbidden or run
         if hard:
@@ -104,7 +104,7 @@ class Rollout:
             if may_vouch:
                 self._passed.add(run.check)
         self._time_silence(track, run, now, hard)
-        if run.status is Status.PASS or (run.status.is_red and (hard or not run.disturbed)):
+        if self._board.may_flip(run):
             track.reds.append(run.status.is_red)
             track.last_red = now if run.status.is_red else track.last_red
         if self._objection(run):
@@ -114,12 +114,6 @@ class Rollout:
 
     def verdict(self, now: float) -> Verdict:
         return next(self._roll_backs(), None) or next(self._holds(now), None) or self._proceed()
-
-    def _is_hard(self, run: Run) -> bool:
-        of_broker = self._board.rows[run.check].check.under_test is UnderTest.BROKER
-        return run.cause is Cause.FORBIDDEN or (
-            run.cause is Cause.VIOLATION and (of_broker or not run.disturbed)
-        )
 
     def _time_silence(self, track: _Track, run: Run, now: float, hard: bool) -> None:
         # A mesh that we cannot reach at all may be our own network's fault.

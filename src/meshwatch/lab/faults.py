@@ -10,8 +10,6 @@ from meshwatch.model.errors import InputError
 from meshwatch.model.text import unknown
 from meshwatch.protocol.jsontext import Json
 
-SHAPES = ("full", "server", "0.2")
-
 
 @dataclass(frozen=True)
 class Fault:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from aiohttp import web
 
-from meshwatch.lab.faults import SHAPES, Fault
+from meshwatch.lab.faults import Fault
+from meshwatch.model.target import LAB_SHAPES
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.jsontext import Json, encode
@@ -23,7 +24,7 @@ Handler = Callable[[Json, Delivery], Awaitable[Json | None]]
 class Part:
     """Every subclass under `lab/parts` is made and started, if its shapes include the lab's."""
 
-    shapes: ClassVar[tuple[str, ...]] = SHAPES
+    shapes: ClassVar[tuple[str, ...]] = LAB_SHAPES
 
     def __init__(self, lab: "Lab") -> None:
         self.lab = lab

@@ -181,6 +181,11 @@ class Result:
         return self.cause not in (Cause.CANCELLED, Cause.THROTTLED)
 
     @property
+    def gravity(self) -> tuple[bool, int, bool]:
+        """For picking the most telling of several results."""
+        return self.cause is Cause.FORBIDDEN, self.status.severity, self.cause is Cause.VIOLATION
+
+    @property
     def red_nodes(self) -> list[str]:
         return [node.name for node in self.nodes if node.status.is_red]
 

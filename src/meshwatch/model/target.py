@@ -17,6 +17,7 @@ from meshwatch.protocol.dialect import DIALECTS, Dialect
 from meshwatch.protocol.jsontext import Json
 
 Source = Literal["config", "lab", "environment", "reference", "none"]
+LAB_SHAPES = ("full", "server", "0.2")
 OPTIONAL_PARTS = ("admission", "rooms", "sandbox", "feeds", "mailboxes", "tasks", "presence")
 
 
@@ -181,6 +182,12 @@ class Target:
     snapshots: Path | None = _optional("MESHWATCH_SNAPSHOTS", _path, "a folder of wire snapshots")
 
     lab_url: str | None = _optional("MESHWATCH_LAB_URL", _web, "the lab's controls", lab_only=True)
+    lab_shape: str | None = _optional(
+        "MESHWATCH_LAB_SHAPE",
+        _one_of("shape", {it: it for it in LAB_SHAPES}),
+        "which kind of mesh the lab is",
+        lab_only=True,
+    )
     lab_state: Path | None = _optional(
         "MESHWATCH_LAB_STATE",
         _path,
@@ -229,6 +236,15 @@ class Target:
         addresses = sorted(self.urls or self.addresses)
         host = re.sub(r"[^\w.-]", "_", urlsplit(addresses[0]).netloc) if addresses else "none"
         return f"{host[:60]}-{hashlib.sha256(' '.join(addresses).encode()).hexdigest()[:8]}"
+
+    def in_own_terms(self, advice: str) -> str:
+        """A named target ignores the variables, so advice to it names their keys instead."""
+        if self.source != "config":
+            return advice
+        keys = {it.variable: name for name, it in SETTINGS.items() if not it.portable}
+        return re.sub(
+            rf"\b({'|'.join(keys)})\b", lambda found: f"`{keys[found[0]]}` in config.toml", advice
+        )
 
     def to_json(self) -> Json:
         return {"name": self.name, "source": self.source, "urls": list(self.urls)}

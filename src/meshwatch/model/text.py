@@ -57,8 +57,12 @@ def brief(value: object, limit: int = 300) -> str:
 
 def unknown(what: str, given: object, valid: Iterable[str]) -> str:
     """Name an unknown word and the nearest valid one."""
-    nearest = difflib.get_close_matches(str(given).strip().lower(), list(valid), n=1, cutoff=0)
-    hint = f"; did you mean '{nearest[0]}'?" if nearest else ""
+    word, choices = str(given).strip().lower(), list(valid)
+    few = len(choices) <= 8
+    nearest = difflib.get_close_matches(word, choices, n=1, cutoff=0.5 if few else 0.2)
+    hint = f"; use one of {', '.join(choices)}" if few and choices else ""
+    if nearest:
+        hint = f"; did you mean '{nearest[0]}'?"
     return f"unknown {what} '{brief(given, 60)}'{hint}"
 
 

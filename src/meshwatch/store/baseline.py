@@ -10,7 +10,7 @@ from pathlib import Path
 import tomli_w
 
 from meshwatch.model.errors import InputError
-from meshwatch.model.result import Result, Status
+from meshwatch.model.result import Cause, Result, Status
 from meshwatch.model.target import Target
 from meshwatch.model.text import printable, redact, unknown
 from meshwatch.protocol.instants import instant
@@ -34,10 +34,13 @@ class Proposal:
     id: str
     before: Status | None
     after: Status
+    unreached: bool = False
+    """The red is for want of a connection, which may only mean a mistyped address."""
 
     @property
     def lowers(self) -> bool:
-        return self.before is Status.PASS
+        """Whether it needs a ruling and a reason."""
+        return self.before is Status.PASS or self.unreached
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,12 @@ class Baseline:
     def proposals(self, results: Iterable[Result]) -> list[Proposal]:
         """What recording `results` would change."""
         return [
-            Proposal(result.id, self.entries.get(result.id), result.status)
+            Proposal(
+                result.id,
+                self.entries.get(result.id),
+                result.status,
+                result.cause is Cause.UNREACHABLE,
+            )
             for result in results
             if result.counts
             and result.status not in (Status.NOT_VALIDATED, self.entries.get(result.id))
@@ -63,7 +71,8 @@ def baseline_path(target: Target) -> Path:
         return target.baseline
     if target.source in ("environment", "none"):
         return Path("expectations.json").absolute()
-    return places.target_dir(target) / "expectations.json"
+    shape = "" if target.lab_shape in (None, "full") else f".{target.lab_shape}"
+    return places.target_dir(target) / f"expectations{shape}.json"
 
 
 def load_baseline(target: Target) -> Baseline:
@@ -72,7 +81,7 @@ def load_baseline(target: Target) -> Baseline:
         return _read(path, path)
     if target.source == "lab" and target.baseline is None:
         # The lab's copy is written at its first update; until then it follows the release.
-        return _read(places.shipped("expectations.json"), path)
+        return _read(places.shipped(path.name), path)
     return Baseline(path)
 
 
@@ -110,6 +119,8 @@ def _read(source: Path, path: Path) -> Baseline:
         status = _STATUSES.get(str(word).strip().lower())
         if status is None or entries.setdefault(_id(spelled), status) is not status:
             problem = unknown("status", word, _STATUSES) if status is None else "it is given twice"
+            if word == Status.NOT_VALIDATED:
+                problem = "not-validated is no result to agree on; remove the entry"
             raise InputError(f"{locate(source, read_text(source), spelled)}: {spelled}: {problem}")
     return Baseline(path, True, written, entries)
 
@@ -121,9 +132,10 @@ def _apply(
         return baseline
     lowered = ", ".join(proposal.id for proposal in chosen if proposal.lowers)
     if lowered and (ruling not in RULINGS or not reason.strip()):
+        unreached = not any(proposal.before is Status.PASS for proposal in chosen)
+        deed = f"recording {lowered} as unreachable" if unreached else f"lowering {lowered}"
         raise InputError(
-            f"lowering {lowered} from pass needs a ruling ({', '.join(RULINGS)}) and a reason; "
-            "nothing was written"
+            f"{deed} needs a ruling ({', '.join(RULINGS)}) and a reason; nothing was written"
         )
     _record_decision(target, baseline.path, chosen, ruling, reason)
     changed = {proposal.id: proposal.after.value for proposal in chosen}

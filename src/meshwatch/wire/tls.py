@@ -17,11 +17,19 @@ def tls_context(target: Target) -> ssl.SSLContext | None:
         if target.ca_file:
             context.load_verify_locations(cadata=target.ca_file.read_text("utf-8-sig"))
     except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"cannot use the CA file {target.ca_file}: {error}") from None
+        raise InputError(f"cannot use the CA file {target.ca_file}: {_why(error)}") from None
     try:
         if target.cert_file:
             # An empty password, or an encrypted key would prompt on the terminal.
             context.load_cert_chain(target.cert_file, target.key_file, password="")
     except OSError as error:
-        raise InputError(f"cannot use the client certificate {target.cert_file}: {error}") from None
+        raise InputError(
+            f"cannot use the client certificate {target.cert_file}: {_why(error)}"
+        ) from None
     return context
+
+
+def _why(error: Exception) -> str:
+    if isinstance(error, OSError) and not isinstance(error, ssl.SSLError):
+        return str(error.strerror)
+    return "it is not PEM, or its key is missing, encrypted or another certificate's"

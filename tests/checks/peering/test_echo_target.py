@@ -44,7 +44,7 @@ async def test_a_bare_key_needs_no_registrar_and_is_named_as_the_build(lab):
     key = lab.part(Echo).key.public
     results = await run_checks(target_of(lab, echo_target=key, registrar=None), *IDS)
     assert statuses(results) == [Status.PASS] * 3
-    assert {result.builds["agent"] for result in results.values()} == {key}
+    assert {result.builds["echo target"] for result in results.values()} == {key}
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ from meshwatch.checks.context import Context
 from meshwatch.checks.needs import Need, setting
 from meshwatch.checks.session import Session
 from meshwatch.model.errors import Missing, Unusable
-from meshwatch.model.result import UnderTest
 from meshwatch.model.text import brief
 from meshwatch.protocol import envelope, naming, subjects
 from meshwatch.protocol.jsontext import Json, dig
@@ -34,7 +33,7 @@ ECHO_TARGET = Need("`ECHO_TARGET`", _verify_setting)
 async def target_key(ctx: Context) -> str:
     """The key as given, or the one on the handle's verified card."""
     named = ctx.target.echo_target or ""
-    ctx.answered_by(UnderTest.AGENT, named)
+    ctx.answered_by("echo target", named)
     if is_public_key(named):
         return named
     return await resolver.agent_key_at(ctx.http, ctx.target.registrar or "", named)
