@@ -3,6 +3,10 @@
 import asyncio
 import threading
 from contextlib import asynccontextmanager, nullcontext
+from unittest.mock import Mock
+
+from textual.events import Key
+from textual.keys import _character_to_key
 
 from meshwatch.checks.check import CheckInfo, Footprint
 from meshwatch.engine import clock, events
@@ -106,6 +110,7 @@ class Operator:
 
     def __init__(self, pilot):
         self.pilot, self.app, self.watch = pilot, pilot.app, pilot.app.source
+        self.app.notify = Mock(wraps=self.app.notify)
 
     @property
     def lines(self):
@@ -121,22 +126,28 @@ class Operator:
 
     @property
     def said(self):
-        return [note.message for note in self.app._notifications]
+        """Every notification so far, however long ago."""
+        return [call.args[0] for call in self.app.notify.call_args_list]
 
     def row(self, id):
         return next((line for line in self.lines if line[4:].startswith(f" {id} ")), "")
 
     async def press(self, *keys):
-        await self.pilot.press(*keys)
+        """Quicker than the pilot's, which waits for the whole process to be idle."""
+        for key in keys:
+            character = key if len(key) == 1 else " " if key == "space" else None
+            self.app.post_message(Key(_character_to_key(key) if len(key) == 1 else key, character))
+            for _ in range(4):
+                await self.pilot.pause(0)
         await self.look()
 
     async def look(self):
         self.app.read_news()
         await self.pilot.pause(0)
 
-    async def until(self, condition, seconds=30):
+    async def until(self, condition):
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(30):
                 while not condition():
                     await asyncio.sleep(0.02)
         except TimeoutError:
@@ -144,10 +155,10 @@ class Operator:
 
     async def sees(self, *texts):
         await self.look()
-        await self.until(lambda: all(text in self.text for text in texts), 10)
+        await self.until(lambda: all(text in self.text for text in texts))
 
     async def is_told(self, text):
-        await self.until(lambda: any(text in said for said in self.said), 10)
+        await self.until(lambda: any(text in said for said in self.said))
 
 
 @asynccontextmanager

@@ -19,7 +19,7 @@ def watching(lab, interval, **settings):
 
 async def choose(at, typed, command):
     await at.press("ctrl+p", *typed)
-    assert f"▌{command}" in at.text
+    await at.sees(f"▌{command}")
     await at.press("enter")
 
 

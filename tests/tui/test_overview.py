@@ -151,3 +151,18 @@ async def test_a_terminal_of_no_size_does_no_harm():
             await at.pilot.resize_terminal(*size)
             await at.press("enter", "4", "escape")
         assert "✗ c04" in at.cursor
+
+
+async def test_the_mouse_opens_a_check_and_works_its_tabs_and_hints():
+    async with viewing() as at:
+
+        async def click(text, times=1):
+            y = next(y for y, line in enumerate(at.lines) if text in line)
+            await at.pilot.click(offset=(at.lines[y].index(text) + 1, y), times=times)
+
+        await click("refuses a stranger", times=2)
+        await at.sees("Steps")
+        await click("History")
+        await at.sees("No run is recorded yet.")
+        await click("r rerun")
+        await at.until(lambda: at.watch.orders == [("rerun", "c16")])

@@ -20,14 +20,6 @@ class Action(NamedTuple):
 ACTIONS = {
     name: Action(tuple(keys.split()), help)
     for name, keys, help in (
-        ("down", "j down", "Move down"),
-        ("up", "k up", "Move up"),
-        ("page_down", "pagedown", "A page down"),
-        ("page_up", "pageup", "A page up"),
-        ("top", "g home", "To the top"),
-        ("bottom", "G end", "To the bottom"),
-        ("right", "tab right l", "The next tab; in the tree, unfold"),
-        ("left", "shift+tab left h", "The tab before; in the tree, fold"),
         ("open", "enter", "Open a check, an envelope or a past run"),
         ("back", "escape", "Go back; in the tree, clear the filter"),
         ("fold", "space", "Fold or unfold"),
@@ -50,6 +42,14 @@ ACTIONS = {
         ("palette", "ctrl+p", "The palette: actions, lab faults, themes, targets"),
         ("help", "?", "Help"),
         ("quit", "q", "Quit"),
+        ("down", "j down", "Move down"),
+        ("up", "k up", "Move up"),
+        ("page_down", "pagedown", "A page down"),
+        ("page_up", "pageup", "A page up"),
+        ("top", "g home", "To the top"),
+        ("bottom", "G end", "To the bottom"),
+        ("right", "tab right l", "The next tab; in the tree, unfold"),
+        ("left", "shift+tab left h", "The tab before; in the tree, fold"),
     )
 }
 _NAMED_KEYS = {key.value for key in Keys}

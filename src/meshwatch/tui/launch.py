@@ -15,6 +15,7 @@ from meshwatch.tui.app import ViewApp
 # The engine's thread computes in long stretches. At Python's 5 ms, a key waits for many of them.
 _SWITCH_SECONDS = 0.0005
 _SCREEN_SECONDS = 3.0
+_PATIENT_SECONDS = 2.0
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -31,7 +32,7 @@ def show(app: ViewApp) -> int:
         loop = asyncio.get_running_loop()
 
         def interrupted(*_: object) -> None:
-            _handle_signals(signal.SIG_IGN)
+            _handle_signals(_ignore)
             last_resort.start()
             loop.call_soon_threadsafe(app.exit)
 
@@ -39,14 +40,13 @@ def show(app: ViewApp) -> int:
         try:
             await app.run_async()
         finally:
-            _handle_signals(signal.SIG_IGN)  # The clean-up is bounded.
+            _handle_signals(_ignore)  # The clean-up is bounded.
             last_resort.cancel()
 
     try:
         asyncio.run(run())
     finally:
-        if not _close(app):
-            _tell("The clean-up did not finish in time; `meshwatch cleanup` removes what is left.")
+        _clean_up(app)
     if isinstance(app.crash, InputError | Missing | Unusable):
         raise app.crash
     if app.crash is not None:
@@ -58,6 +58,20 @@ def show(app: ViewApp) -> int:
 def _handle_signals(handler: "signal._HANDLER") -> None:
     for number in _SIGNALS:
         signal.signal(number, handler)
+
+
+def _ignore(*_: object) -> None:
+    """Unlike SIG_IGN, a child process does not inherit it."""
+
+
+def _clean_up(app: ViewApp) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    slow = threading.Timer(_PATIENT_SECONDS, _tell, ["Cleaning up on the mesh; Ctrl+C skips it."])
+    slow.start()
+    finished = _close(app)
+    slow.cancel()
+    if not finished:
+        _tell("The clean-up did not finish in time; `meshwatch cleanup` removes what is left.")
 
 
 def _close(app: ViewApp) -> bool:

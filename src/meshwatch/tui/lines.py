@@ -82,6 +82,9 @@ class Lines(ScrollView, can_focus=False, inherit_bindings=False):
     def on_resize(self) -> None:
         self.redraw()
 
+    def on_unmount(self) -> None:
+        self.redraw()  # Or Textual keeps the drawn lines of its last thousand widgets.
+
     def on_click(self, event: events.Click) -> None:
         if (action := event.style.meta.get("action")) or event.style.link:
             self.post_message(self.Clicked(action, event.style.link))

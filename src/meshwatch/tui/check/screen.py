@@ -29,6 +29,8 @@ from meshwatch.tui.source import Source
 T = TypeVar("T")
 TABS = ("Steps", "Envelopes", "Diff", "History")
 STEPS, ENVELOPES, DIFF, HISTORY = range(len(TABS))
+# A result reaches the screen a moment before it reaches the history.
+_WRITE_SECONDS = 0.5
 
 
 class CheckScreen(Frame):
@@ -186,8 +188,9 @@ class CheckScreen(Frame):
         id, result = self._row.check.id, self._row.result
         try:
             newest = await self._read(lambda history: history.runs(id, limit=1))
-            if result and not (newest and newest[0].at >= result.at):
-                del self._loaded[tab]  # It is still being written: the next repaint looks again.
+            if result and self._row.finished and not (newest and newest[0].at >= result.at):
+                del self._loaded[tab]
+                self.set_timer(_WRITE_SECONDS, self._load_tab)
             await (self._load_diff(id) if tab == DIFF else self._load_history(id))
         except InputError as error:
             problem = line((str(error), "warn"))

@@ -89,7 +89,8 @@ class DecisionDialog(ModalScreen[str | None], Generic[T]):
             with Horizontal(classes="buttons"):
                 yield Label("tab moves · space selects", classes="note")
                 yield Button("Cancel", id="cancel", compact=True)
-                yield Button("Record", id="record", compact=True)
+                yield (record := Button("Record", id="record", compact=True))
+                record.active_effect_duration = 0  # It ignores Enter for as long as that lasts.
 
     def action_cancel(self) -> None:
         if self.is_current:
