@@ -22,6 +22,7 @@ from meshwatch.store.history import History, history_path
 BARE = [sys.executable, str(Path(__file__).with_name("bare_app.py"))]
 VIEW = [MESHWATCH, "--lab"]
 UP, DOWN = "\x1b[A", "\x1b[B"
+_CPU_SECONDS = 60
 WEEK = 7 * 86400
 
 
@@ -36,7 +37,7 @@ def responsiveness() -> Iterator[Figure]:
         terminal.until_text("PROCEED")
         keys = _key_to_paint(terminal)
         terminal.press("p")
-        terminal.idle(15)
+        terminal.idle(20)  # Until the last runs have ended and their results gone stale.
         cpu = _cpu(terminal)
     yield Figure("Key to paint during sweeps, p95, beside it idle", keys, bare_keys, "ms", 4)
     yield Figure("CPU while paused, beside it idle", cpu, bare_cpu, "%", 2)
@@ -68,9 +69,9 @@ def _key_to_paint(terminal: Terminal) -> float:
 
 def _cpu(terminal: Terminal) -> float:
     terminal.idle(2)
-    terminal.process.cpu_percent()
-    terminal.idle(60)
-    return float(terminal.process.cpu_percent())
+    before = sum(terminal.process.cpu_times()[:2])
+    terminal.idle(_CPU_SECONDS)
+    return float(sum(terminal.process.cpu_times()[:2]) - before) / _CPU_SECONDS * 100
 
 
 def history() -> Iterator[Figure]:

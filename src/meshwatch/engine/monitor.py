@@ -34,6 +34,7 @@ from meshwatch.wire.waiting import end_tasks, first_of
 
 _TICK_SECONDS = 0.5
 _CHORE_SECONDS = 2.0
+_SLOWER_WHILE_PAUSED = 8
 
 
 @dataclass
@@ -64,9 +65,13 @@ class Monitor:
         self._schedule = Schedule(self._checks.values(), target, self._pacer)
         self._upkeep = Upkeep(self._session, self._checks.values(), self._pacer, self._mesh_changed)
         self._recorder = Recorder(target, self._tell)
-        self._cluster_changed = asyncio.Event()
+        self._cluster_changed, self._resumed = asyncio.Event(), asyncio.Event()
         self._sentinel = Sentinel(
-            self._session, self._brokers_seen, self._mesh_changed, self._cluster_changed.set
+            self._session,
+            self._brokers_seen,
+            self._mesh_changed,
+            self._cluster_changed.set,
+            self._rest,
         )
         self.board = Board(target, self._checks.values(), options)
         self._rollout = Rollout(self.board)
@@ -132,6 +137,7 @@ class Monitor:
         def switch() -> None:
             self._tell(events.Paused(paused))
             self._rollout.look_away()
+            (self._resumed.clear if paused else self._resumed.set)()
             self._wake.set()
 
         self._order(switch)
@@ -146,6 +152,13 @@ class Monitor:
         if self._loop is not None:
             with suppress(RuntimeError):  # The loop has closed.
                 self._loop.call_soon_threadsafe(self._obey)
+
+    async def _rest(self, seconds: float, *signs: asyncio.Event) -> None:
+        """Wait between two rounds of background work, which slows down during a pause."""
+        if self.board.paused:
+            await first_of(self._resumed, *signs, within=seconds * _SLOWER_WHILE_PAUSED)
+        else:
+            await first_of(*signs, within=seconds)
 
     def _obey(self) -> None:
         while self._orders:
@@ -305,7 +318,7 @@ class Monitor:
                 self._rollout.spoil()
             await self._read_markers()
             self._judge()
-            await asyncio.sleep(_TICK_SECONDS)
+            await self._rest(_TICK_SECONDS)
 
     async def _chores(self) -> None:
         while True:
@@ -314,7 +327,7 @@ class Monitor:
             spent = events.Spent(self._pacer.spent_today(), self._session.journal.held())
             if spent != self.board.spent:
                 self._tell(spent)
-            await asyncio.sleep(_CHORE_SECONDS)
+            await self._rest(_CHORE_SECONDS)
 
     async def _drop(self, marker: Marker) -> None:
         await self._recorder.mark(marker)

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from urllib.parse import urlsplit
 
 from meshwatch.checks.session import Session
@@ -16,7 +16,6 @@ from meshwatch.protocol.credentials import Credential
 from meshwatch.wire.errors import Refused, Unreachable, WireError
 from meshwatch.wire.link import Link
 from meshwatch.wire.tap import NoTap
-from meshwatch.wire.waiting import first_of
 
 _PING_SECONDS = 2.0
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 2.0
@@ -35,11 +34,13 @@ class Sentinel:
         on_change: Callable[[BrokersSeen], None],
         on_marker: Callable[[Marker], None],
         on_cluster_change: Callable[[], None],
+        rest: Callable[..., Awaitable[None]],
     ) -> None:
         self._session = session
         self._on_change = on_change
         self._on_marker = on_marker
         self._on_cluster_change = on_cluster_change
+        self._rest = rest
         self._draining: dict[str, float] = {}
         self._servers: dict[str, Server] = {}
         self._down: dict[str, str] = {}
@@ -92,7 +93,7 @@ class Sentinel:
             if advertised != (advertised := link.advertised):
                 self._on_cluster_change()
             signs = [link.closed] if announced else [link.closed, link.lame_duck]
-            await first_of(*signs, within=_PING_SECONDS)
+            await self._rest(_PING_SECONDS, *signs)
             if link.lame_duck.is_set() and not announced:
                 announced = True
                 self._session.down.add(server.url)

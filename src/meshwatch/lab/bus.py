@@ -67,7 +67,7 @@ class Bus:
                 self.ready.clear()
                 await link.close()
             self._urls.append(self._urls.pop(0))
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(0.03)
 
     async def _attach(self, link: Link) -> None:
         self.link = link

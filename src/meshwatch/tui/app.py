@@ -26,8 +26,10 @@ from meshwatch.tui.themes import Themes
 from meshwatch.tui.watch import Watch
 
 _BATCH_SECONDS = 0.25
-# While keys keep coming they go first, but news waits no longer than this.
+# While keys keep coming they go first. News that has waited this long is drawn just behind a key,
+# when the next one is furthest off.
 _BUSY_SECONDS = 1.0
+_AFTER_KEY_SECONDS = 0.02
 # How often ages are brought up to date when no event does it.
 _BEAT_SECONDS = {False: 1.0, True: 5.0}  # by whether it is paused
 _CONSOLE = "console"
@@ -66,6 +68,7 @@ class ViewApp(App[None]):
         self.crash: BaseException | None = None
         self._switched = False
         self._painted = self._acted = 0.0
+        self._overdue_since_key: float | None = None
         self._stale: object = None
         self._due: asyncio.TimerHandle | None = None
         for colours in themes.all.values():
@@ -88,7 +91,9 @@ class ViewApp(App[None]):
         self._start_watch()
 
     def on_view_app_due(self) -> None:
-        due = min(max(self._painted, self._acted) + _BATCH_SECONDS, self._painted + _BUSY_SECONDS)
+        due = max(self._painted, self._acted) + _BATCH_SECONDS
+        if self._overdue_since_key is not None:
+            due = self._overdue_since_key + _AFTER_KEY_SECONDS
         if (early := due - time.monotonic()) > 0:
             self._come_back(early)
         else:
@@ -97,7 +102,7 @@ class ViewApp(App[None]):
     def read_news(self) -> None:
         if not (isinstance(watch := self.source, Watch) and self.screen_stack):
             return
-        self._painted = time.monotonic()
+        self._painted, self._overdue_since_key = time.monotonic(), None
         news = watch.read()
         for event in news:
             self._announce(event)
@@ -115,6 +120,9 @@ class ViewApp(App[None]):
 
     async def run_action(self, *action: Any, **options: Any) -> bool:
         self._acted = time.monotonic()
+        if self._overdue_since_key is None and self._acted > self._painted + _BUSY_SECONDS:
+            self._overdue_since_key = self._acted
+            self._come_back(_AFTER_KEY_SECONDS)
         try:
             return await super().run_action(*action, **options)
         except InputError as error:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from meshwatch.model.errors import InputError, Missing, Unusable
 from meshwatch.model.text import printable, redact
 from meshwatch.tui.app import ViewApp
+from meshwatch.tui.turns import run_screen
 
 # The engine's thread computes in long stretches. At Python's 5 ms, a key waits for many of them.
 _SWITCH_SECONDS = 0.0005
@@ -44,7 +45,7 @@ def show(app: ViewApp) -> int:
             last_resort.cancel()
 
     try:
-        asyncio.run(run())
+        run_screen(run())
     finally:
         _clean_up(app)
     if isinstance(app.crash, InputError | Missing | Unusable):

@@ -1,6 +1,5 @@
 """A monitor in a thread of its own, and the mailbox between it and the screen."""
 
-import asyncio
 import gc
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -13,6 +12,7 @@ from meshwatch.engine.options import LoopOptions
 from meshwatch.model.errors import InputError
 from meshwatch.model.target import Target
 from meshwatch.tui.source import Controls, Source
+from meshwatch.tui.turns import run_engine
 
 Listener = Callable[[events.Event], None]
 CLEANUP_SECONDS = 20.0
@@ -86,7 +86,7 @@ class Watch(Source):
         try:
             target = self._lab.enter_context(self._opened())
             if not self._stopping:
-                asyncio.run(self._run(target))
+                run_engine(self._run(target))
         except BaseException as error:
             self.failure = error
         if not self._stopping:

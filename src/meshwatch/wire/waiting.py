@@ -7,6 +7,9 @@ from typing import Any
 
 async def first_of(*signs: asyncio.Event, within: float | None = None) -> None:
     """Return when any is set, or after `within` seconds."""
+    if not signs and within is not None:
+        await asyncio.sleep(within)
+        return
     waits = [asyncio.ensure_future(sign.wait()) for sign in signs]
     try:
         await asyncio.wait(waits, timeout=within, return_when=asyncio.FIRST_COMPLETED)
