@@ -18,7 +18,7 @@ from meshwatch.store.history import History, history_path
 
 
 def growth() -> Iterator[Figure]:
-    command = [sys.executable, "-m", "bench.longevity", "--lab", "--interval", "0.2"]
+    command = [sys.executable, "-m", "bench.longevity", "--lab", "--interval", "1"]
     with Terminal(command) as terminal:
         terminal.until_text("PROCEED")
         early, late = (_after(sweeps, terminal) for sweeps in (100, 1000))

@@ -17,7 +17,7 @@ Examples:
   meshwatch                                  a lab of its own, to try things on
   meshwatch --target prod --readonly
   meshwatch --lab --nodes 3 --interval 2
-  meshwatch --url wss://mesh.example.com --creds mesh.creds --suite core
+  meshwatch --url wss://mesh.internal --creds mesh.creds --suite core
 """
 theme_option = click.option(
     "--theme",

@@ -65,12 +65,11 @@ class Monitor:
         self._schedule = Schedule(self._checks.values(), target, self._pacer)
         self._upkeep = Upkeep(self._session, self._checks.values(), self._pacer, self._mesh_changed)
         self._recorder = Recorder(target, self._tell)
-        self._cluster_changed, self._resumed = asyncio.Event(), asyncio.Event()
+        self._resumed = asyncio.Event()
         self._sentinel = Sentinel(
             self._session,
             self._brokers_seen,
             self._mesh_changed,
-            self._cluster_changed.set,
             self._rest,
         )
         self.board = Board(target, self._checks.values(), options)
@@ -186,7 +185,8 @@ class Monitor:
             self._tell(*await self._upkeep.keep_credential())
             if self._options.discover_nodes:
                 await discover_nodes(self._session)
-            self._spawn(self._watch_brokers())
+            follow = self._start_over if self._options.discover_nodes else None
+            self._spawn(self._sentinel.watch_all(self._spawn, follow))
             self._spawn(self._chores())
         while True:
             self._wake.clear()
@@ -200,22 +200,6 @@ class Monitor:
                 self._tell(*await self._upkeep.survey(paced=bool(known)))
             self._spawn(self._sweep())
             await first_of(self._wake, within=self._options.interval)
-
-    async def _watch_brokers(self) -> None:
-        watches: dict[str, asyncio.Task[None]] = {}
-        while True:
-            for url in watches.keys() - self._session.urls:
-                await end_tasks([watches.pop(url)])
-                self._sentinel.forget(url)
-            for url in self._session.urls:
-                watches[url] = watches.get(url) or self._spawn(self._sentinel.watch(url))
-            if not self._options.discover_nodes:
-                return
-            await self._cluster_changed.wait()
-            self._cluster_changed.clear()
-            await discover_nodes(self._session)
-            if watches.keys() != set(self._session.urls):
-                self._start_over()
 
     async def _sweep(self) -> None:
         began = clock.now()

@@ -3,11 +3,13 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
 from urllib.parse import urlsplit
 
 from meshwatch.checks.session import Session
 from meshwatch.engine import clock
+from meshwatch.engine.discovery import discover_nodes
 from meshwatch.engine.events import BrokersSeen
 from meshwatch.model.errors import Missing, Unusable
 from meshwatch.model.mesh import Server
@@ -16,6 +18,7 @@ from meshwatch.protocol.credentials import Credential
 from meshwatch.wire.errors import Refused, Unreachable, WireError
 from meshwatch.wire.link import Link
 from meshwatch.wire.tap import NoTap
+from meshwatch.wire.waiting import end_tasks
 
 _PING_SECONDS = 2.0
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 2.0
@@ -33,13 +36,12 @@ class Sentinel:
         session: Session,
         on_change: Callable[[BrokersSeen], None],
         on_marker: Callable[[Marker], None],
-        on_cluster_change: Callable[[], None],
         rest: Callable[..., Awaitable[None]],
     ) -> None:
         self._session = session
         self._on_change = on_change
         self._on_marker = on_marker
-        self._on_cluster_change = on_cluster_change
+        self._cluster_changed = asyncio.Event()
         self._rest = rest
         self._draining: dict[str, float] = {}
         self._servers: dict[str, Server] = {}
@@ -57,12 +59,30 @@ class Sentinel:
     def is_draining(self) -> bool:
         return any(clock.now() < until for until in self._draining.values())
 
-    def forget(self, url: str) -> None:
-        for known in (self._servers, self._down, self._draining):
-            known.pop(url, None)
-        self._tell()
+    async def watch_all(
+        self,
+        spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
+        on_new_brokers: Callable[[], None] | None,
+    ) -> None:
+        """With `on_new_brokers`, also follow the brokers that the cluster advertises."""
+        watches: dict[str, asyncio.Task[None]] = {}
+        while True:
+            for url in watches.keys() - self._session.urls:
+                await end_tasks([watches.pop(url)])
+                for known in (self._servers, self._down, self._draining):
+                    known.pop(url, None)
+                self._tell()
+            for url in self._session.urls:
+                watches[url] = watches.get(url) or spawn(self._watch(url))
+            if on_new_brokers is None:
+                return
+            await self._cluster_changed.wait()
+            self._cluster_changed.clear()
+            await discover_nodes(self._session)
+            if watches.keys() != set(self._session.urls):
+                on_new_brokers()
 
-    async def watch(self, url: str) -> None:
+    async def _watch(self, url: str) -> None:
         pause = _FIRST_RETRY
         while True:
             link = Link(NoTap(self._session.target.patience), "sentinel")
@@ -91,7 +111,7 @@ class Sentinel:
         announced, advertised = False, None
         while not link.closed.is_set():
             if advertised != (advertised := link.advertised):
-                self._on_cluster_change()
+                self._cluster_changed.set()
             signs = [link.closed] if announced else [link.closed, link.lame_duck]
             await self._rest(_PING_SECONDS, *signs)
             if link.lame_duck.is_set() and not announced:
