@@ -84,15 +84,13 @@ async def test_a_refused_registration_raises(pair):
         await agent.register("")
 
 
-async def test_it_beats_only_when_asked(pair):
+async def test_registering_starts_no_heartbeats(pair):
     agent, sender = pair
     beats = await sender.link.subscribe(subjects.heartbeat(agent.id))
     await sender.link.barrier()
     await agent.register("quiet")
     await sender.link.barrier()
     assert beats.drain() == []
-    agent.spawn(agent.keep_beating())
-    assert sender.verified(await beats.next("a beat"), "a beat")["payload"]["node"] == agent.id
 
 
 class Skipping(StreamWriter):

@@ -26,7 +26,6 @@ from meshwatch.wire.waiting import end_tasks
 PROBE = "__registry_probe__"
 DIAG_ECHO = "__diag_echo__"
 DESCRIBE = "describe"
-HEARTBEAT_SECONDS = 30
 MAX_AT_ONCE = 1000
 
 
@@ -123,14 +122,6 @@ class Agent:
 
     async def acknowledge(self, delivery: Delivery) -> None:
         await jetstream.acknowledge(self.client.link, delivery)
-
-    async def keep_beating(self) -> None:
-        """Keep the node online. It beats only for an owner who spawns this."""
-        node = Client(self.client.link, self.node, self.client.dialect)
-        while True:
-            beat = node.build("emit", {"node": node.id, "availability": "online"})
-            await node.publish(subjects.heartbeat(node.id), beat)
-            await asyncio.sleep(HEARTBEAT_SECONDS)
 
     async def emit(self, domain: str, event_type: str, data: Any) -> None:
         await self.client.emit(domain, event_type, data)

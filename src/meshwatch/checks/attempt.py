@@ -15,6 +15,7 @@ from meshwatch.checks.session import Session
 from meshwatch.checks.steps import Violation
 from meshwatch.model.errors import Missing, Unusable
 from meshwatch.model.result import Cause, Result, Status, UnderTest
+from meshwatch.model.text import counted
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.wire import errors
 from meshwatch.wire.waiting import end_tasks
@@ -68,6 +69,8 @@ async def _attempt_at(
         finally:
             cleaned = await _clean_up(context)
     assert outcome is not None
+    if context.tap.dropped:
+        context.remark(f"{counted(context.tap.dropped, 'later message')} did not fit the evidence")
     if failed := cleaned.failed:
         context.add_step("clean-up leaves nothing", False, "all removed", "; ".join(failed))
         if outcome.status is Status.PASS and len(cleaned.throttled) == len(failed):

@@ -66,7 +66,6 @@ def _current_wire(session: Session) -> None:
 BROKER = setting("urls")
 API = setting("api")
 CREDENTIAL = Need("a credential", Session.credential)
-IDENTITY = Need("`MESH_IDENTITY_FILE`", Session.identity)
 TASK_FRAMES = Need("0.3.0 task frames", _task_frames)
 CURRENT_WIRE = Need("wire 0.3", _current_wire)
 MESH = (BROKER, CREDENTIAL)
