@@ -89,8 +89,9 @@ class Connection(Client):
             await asyncio.wait([closing], timeout=_CLOSE_SECONDS)
         finally:
             closing.cancel()
-            if isinstance(transport, TcpTransport) and transport._io_writer is not None:
-                transport._io_writer.transport.abort()
+            if isinstance(transport, TcpTransport) and transport._bare_io_writer is not None:
+                # Beneath any TLS, whose own abort crashes once closed on Python 3.11.2.
+                transport._bare_io_writer.transport.abort()
             elif isinstance(transport, WebSocketTransport) and transport._client is not None:
                 await transport._client.close()
 
