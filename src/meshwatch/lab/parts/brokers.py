@@ -26,7 +26,7 @@ _READY_SECONDS = 60
 ADMITS_ANONYMOUS = fault(
     "broker-admits-anonymous",
     "The broker runs without its operator and lets anyone in.",
-    ["c16", "c17", "c19", "t03"],
+    ["c16", "c08", "c10", "c17", "c19", "t03"],
     per_node=True,
 )
 DOWN = fault("broker-down", "The broker is not running.", ["c01", "c09", "c16"], per_node=True)
