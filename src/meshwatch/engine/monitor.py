@@ -136,7 +136,10 @@ class Monitor:
         def switch() -> None:
             self._tell(events.Paused(paused))
             self._rollout.look_away()
-            (self._resumed.clear if paused else self._resumed.set)()
+            if paused:
+                self._resumed.clear()
+            else:
+                self._resumed.set()
             self._wake.set()
 
         self._order(switch)

@@ -36,9 +36,8 @@ class Sweep:
 def barrier_to(check: Check, session: Session, *, allow_lasting: bool) -> Outcome | None:
     """Why a single run of `check` would not take place."""
     allowed = allow_lasting or _lasting_is_implied(check, session.target)
-    if check.footprint is Footprint.LASTING and not allowed:
-        return obstacle(check, session) or _NOT_ALLOWED
-    return obstacle(check, session)
+    barred = check.footprint is Footprint.LASTING and not allowed
+    return obstacle(check, session) or (_NOT_ALLOWED if barred else None)
 
 
 async def sweep_once(

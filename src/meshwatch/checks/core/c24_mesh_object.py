@@ -22,6 +22,8 @@ from meshwatch.protocol.jsontext import Json
 
 _BINDINGS = dict.fromkeys(("nats", "tls", "ws", "wss"), "nats") | {"amqp": "amqp", "amqps": "amqp"}
 NEEDS = (*needs.MESH, needs.API, needs.CURRENT_WIRE, ENROLLED_KEY)
+EVERY = 900
+COSTS = {Quota.HTTP: 1, Quota.SERVICE: 1}
 LEAVES = "one record of an issued credential, which each run replaces"
 
 
@@ -32,8 +34,8 @@ LEAVES = "one record of an issued credential, which each run replaces"
     under_test=UnderTest.SERVICE,
     needs=NEEDS,
     footprint=Footprint.METERED,
-    every=900,
-    costs={Quota.HTTP: 1, Quota.SERVICE: 1},
+    every=EVERY,
+    costs=COSTS,
     part="door",
     leaves=LEAVES,
 )

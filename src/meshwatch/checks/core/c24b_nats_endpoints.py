@@ -4,9 +4,16 @@ holds only NATS addresses, and the same ones as `endpoints`, in any order.
 It gets that answer as c24 does, and differs from upstream in the same ways.
 """
 
-from meshwatch.checks.check import Footprint, Quota, check
+from meshwatch.checks.check import Footprint, check
 from meshwatch.checks.context import Context
-from meshwatch.checks.core.c24_mesh_object import LEAVES, NEEDS, binding_of, expect_listed
+from meshwatch.checks.core.c24_mesh_object import (
+    COSTS,
+    EVERY,
+    LEAVES,
+    NEEDS,
+    binding_of,
+    expect_listed,
+)
 from meshwatch.checks.minting import mesh_object
 from meshwatch.model.result import UnderTest
 from meshwatch.model.text import counted
@@ -19,8 +26,8 @@ from meshwatch.model.text import counted
     under_test=UnderTest.SERVICE,
     needs=NEEDS,
     footprint=Footprint.METERED,
-    every=900,
-    costs={Quota.HTTP: 1, Quota.SERVICE: 1},
+    every=EVERY,
+    costs=COSTS,
     part="door",
     leaves=LEAVES,
 )
