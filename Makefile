@@ -5,14 +5,19 @@ BIN := $(VENV)/bin
 # The tests start Python hundreds of times, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint bench soak generate broker
+.PHONY: run test lint bench soak mutate generate broker
 
 run: broker
 	$(BIN)/meshwatch --lab $(ARGS)
 
 # Most tests wait on brokers rather than compute, so there are more workers than cores.
 test: broker
-	$(BIN)/pytest -q -n 4 $(ARGS)
+ifdef ARGS
+	$(BIN)/pytest -q $(ARGS)
+else
+	$(BIN)/pytest -q -n 2 --dist worksteal -m heavy
+	$(BIN)/pytest -q -n 5 --dist worksteal -m 'not heavy'
+endif
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -26,6 +31,9 @@ bench: broker
 soak: broker
 	$(BIN)/python -m bench.false_red
 	$(BIN)/python -m bench.false_drift
+
+mutate: broker
+	$(BIN)/python -m mutation $(ARGS)
 
 generate: $(VENV)/installed
 	$(BIN)/python scripts/generate.py

@@ -15,40 +15,48 @@ from meshwatch.cli.options import TargetChoice
 from meshwatch.engine.events import Decision
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.selection import Selection
+from meshwatch.lab.launch import LabProcess
 from meshwatch.lab.remote import RemoteLab
 from meshwatch.tui.app import ViewApp
 from meshwatch.tui.keys import Keymap
+from meshwatch.tui.live import LiveSource
 from meshwatch.tui.themes import Themes
-from meshwatch.tui.watch import Watch
 
-SIZE = (140, 38)
+SIZE = (140, 27)
 FONTS = "'DejaVu Sans Mono', Menlo, Consolas, monospace"
 
 
+class LabWithFleet(TargetChoice):
+    def start_lab(self) -> LabProcess:
+        return LabProcess(self.shape, self.nodes, agents=12)
+
+
 async def until(condition: Callable[[], object]) -> None:
-    async with asyncio.timeout(120):
+    async with asyncio.timeout(300):
         while not condition():
             await asyncio.sleep(0.1)
 
 
-async def regression(watch: Watch) -> str:
+async def regression(watch: LiveSource) -> str:
     app, board = ViewApp(watch, Keymap(), Themes("dark")), watch.board
     async with app.run_test(size=SIZE) as pilot:
-        await until(lambda: board.verdict.decision is Decision.PROCEED)
+        await until(lambda: board.history)
         await pilot.press("m", *"deploy 0.6.2", "enter")
         await until(lambda: board.marker and board.verdict.decision is Decision.PROCEED)
         await RemoteLab(board.target).switch("broker-admits-anonymous", broken=True, node=2)
-        await until(lambda: sum(run.status.is_red for run in board.rows["c16"].recent) >= 3)
-        await until(lambda: all(row.running_since is None for row in board.rows.values()))
-        await pilot.press("n", *"j" * 9, *"k" * 9)
+        await until(lambda: sum(run.status.is_red for run in board.rows["c16"].recent) >= 2)
+        await until(lambda: board.rows["c16"].running_since is None)
+        await pilot.press("n")
+        app.clear_notifications()
+        await pilot.pause(0.5)
         return app.export_screenshot(title="meshwatch")
 
 
 def main() -> None:
-    lab, checks = TargetChoice(lab=True, nodes=3), Selection().checks()
+    lab, checks = LabWithFleet(lab=True, nodes=3), Selection().checks(witnesses=True)
     with tempfile.TemporaryDirectory() as home:
         os.environ |= {"XDG_DATA_HOME": home, "XDG_CONFIG_HOME": home, "NO_COLOR": ""}
-        watch = Watch(lab.resolve(), lab.opened, checks, LoopOptions())
+        watch = LiveSource(lab.resolve(), lab.opened, checks, LoopOptions().for_checks(checks))
         try:
             svg = asyncio.run(regression(watch))
         finally:

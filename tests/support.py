@@ -3,13 +3,14 @@
 import asyncio
 import json
 import os
+import signal
 import subprocess
 import sys
 
-from meshwatch.checks.attempt import attempt
-from meshwatch.checks.catalogue import all_checks
-from meshwatch.checks.session import Session
-from meshwatch.checks.survey import survey
+from meshwatch.checks.base.session import Session
+from meshwatch.checks.harness.attempt import attempt
+from meshwatch.checks.harness.catalogue import all_checks
+from meshwatch.checks.harness.survey import survey
 from meshwatch.engine.events import SweepFinished
 from meshwatch.engine.monitor import Monitor
 from meshwatch.engine.options import LoopOptions
@@ -25,16 +26,27 @@ def target_of(lab, **settings):
     return Target.build("lab", "environment", {k: v for k, v in values.items() if v is not None})
 
 
-async def run_checks(target, *ids):
+async def run_checks(target, *ids, second_look=0):
     """Survey the target, then run the checks side by side. Gives their results by id."""
     session = Session(target)
+    session.second_look = second_look  # It is still taken, but only late faults need the wait.
     await survey(session)
     results = await asyncio.gather(*(attempt(all_checks()[id], session) for id in ids))
     return dict(zip(ids, results, strict=True))
 
 
-async def run_check(target, id):
-    return (await run_checks(target, id))[id]
+def freeze(process):
+    """Returns once it has stopped. On a busy machine it can still answer after the signal."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+
+
+def lasting_census(lab):
+    return {name: count for name, count in lab.census().items() if not name.startswith("expiring ")}
+
+
+async def run_check(target, id, **options):
+    return (await run_checks(target, id, **options))[id]
 
 
 def meshwatch(*arguments, env=None, **options):
@@ -52,7 +64,7 @@ def meshwatch(*arguments, env=None, **options):
 def make_result(id="c16", status=Status.PASS, **fields):
     """A result for tests of what reads results."""
     defaults = {
-        "suite": {"c": "core", "t": "peering", "f": "fixtures"}[id[0]],
+        "suite": {"t": "peering", "r": "rules", "f": "fixtures"}.get(id[0], "core"),
         "title": f"Title of {id}",
         "detail": f"detail of {id}",
         "sections": ("4.6",),

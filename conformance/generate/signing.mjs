@@ -42,6 +42,7 @@ function identity(label) {
   return {
     seed: nkey(USER_SEED, secret),
     id: nkey(USER_KEY, raw),
+    x: raw.toString("base64url"),
     sign: (text, spelling = "base64url") => sign(null, Buffer.from(text), key).toString(spelling),
   };
 }

@@ -5,9 +5,10 @@ import pytest
 from meshwatch.agent.builtin import DIAG_ECHO, PROBE, Agent, NotRegistered
 from meshwatch.agent.client import Client
 from meshwatch.agent.streams import StreamWriter
-from meshwatch.checks.access import Access
-from meshwatch.checks.session import Session
-from meshwatch.protocol import envelope, subjects
+from meshwatch.checks.base.access import Access
+from meshwatch.checks.base.session import Session
+from meshwatch.protocol import envelope, frames, subjects
+from meshwatch.protocol.a2a import objects
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.instants import instant
 from meshwatch.protocol.keys import KeyPair
@@ -37,6 +38,20 @@ async def test_an_accept_precedes_the_answer_and_an_unknown_offerings_error(pair
         accept, answer = (it.envelope for it in talk.heard(request))
         assert envelope.is_accept(accept)
         assert envelope.error_code(answer) == code
+
+
+async def test_a_message_need_not_name_an_agents_only_offering(pair):
+    agent, sender = pair
+    talk = await sender.converse()
+
+    async def error_for(offering):
+        params = {"message": objects.message("hello", offering=offering)}
+        answer = await talk.ask(frames.call(sender.key, agent.id, "SendMessage", params))
+        return envelope.error_code(answer.envelope)
+
+    assert [await error_for(""), await error_for("other")] == [None, "InvalidParamsError"]
+    agent.offerings["second"] = agent.offerings["echo"]
+    assert await error_for("") == "InvalidParamsError"
 
 
 async def test_it_answers_the_plumbing_itself_and_only_the_probe_by_reply(pair):

@@ -6,7 +6,7 @@ import pytest
 from meshwatch.agent import resolver
 from meshwatch.agent.pins import Pins
 from meshwatch.agent.resolver import Resolver, UnknownHandle, Unresolved
-from meshwatch.checks.peering.authorities import Authority, forged
+from meshwatch.checks.peering.authorities import NamingAuthority, forged
 from meshwatch.protocol import naming
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.wire.http import Http
@@ -28,7 +28,7 @@ async def http():
 async def authorities():
     """An anchor domain that knows nobody, then five registrars."""
     async with AsyncExitStack() as stack:
-        started = [Authority() for _ in range(6)]
+        started = [NamingAuthority() for _ in range(6)]
         for authority in started:
             authority.url = await stack.enter_async_context(serve(authority.routes()))
         yield started

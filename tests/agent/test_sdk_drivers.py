@@ -7,7 +7,7 @@ import pytest
 
 from meshwatch.agent.sdk import driver_command
 from meshwatch.model.errors import Unusable
-from meshwatch.model.result import Status
+from meshwatch.model.result import Cause, Status
 from tests.support import run_check, run_checks, target_of
 
 STAND_INS = Path(__file__).parent / "stand_ins"
@@ -45,10 +45,29 @@ async def test_a_typescript_build_is_driven_and_named(lab, tmp_path):
     shutil.copy(STAND_INS / "sdk.mjs", tmp_path / "sdk/dist/index.js")
     package = {"name": "stand-in", "version": "1.2.3", "type": "module"}
     (tmp_path / "sdk/package.json").write_text(json.dumps(package))
-    results = await run_checks(target_of(lab, sdk=tmp_path / "sdk"), "c01", "c03", "c04", "c05")
+    checks = ("c01", "c03", "c04", "c05", "c26b", "c26d", "r07i")
+    results = await run_checks(target_of(lab, sdk=tmp_path / "sdk"), *checks)
     for result in results.values():
         assert result.status is Status.PASS, result.detail
         assert result.builds["agent"] == "stand-in 1.2.3 (TypeScript) (sdk)"
+
+
+@needs_node
+async def test_an_sdk_that_skips_admission_on_wire_0_4_is_caught(lab, tmp_path):
+    source = (STAND_INS / "sdk.mjs").read_text()
+    (tmp_path / "sdk.mjs").write_text(source.replace("ON_A2A = true", "ON_A2A = false"))
+    result = await run_check(target_of(lab, sdk=tmp_path / "sdk.mjs"), "c26d")
+    assert result.cause is Cause.FORBIDDEN
+    assert "work that it will not admit" in result.detail
+
+
+@needs_node
+async def test_a_fetch_that_the_driver_holds_back_still_counts_against_the_sdk(lab, tmp_path):
+    source = (STAND_INS / "sdk.mjs").read_text()
+    (tmp_path / "sdk.mjs").write_text(source.replace("FILES = false", "FILES = true"))
+    result = await run_check(target_of(lab, sdk=tmp_path / "sdk.mjs"), "r07i", second_look=0.3)
+    assert result.cause is Cause.FORBIDDEN
+    assert result.detail.startswith("the agent fetched an address that a sender chose")
 
 
 @needs_node
@@ -70,12 +89,13 @@ async def test_a_typescript_build_that_cannot_load_is_not_validated(lab, tmp_pat
 
 async def test_a_python_build_passes_what_it_can_do_and_no_more(lab):
     target = target_of(lab, sdk=STAND_INS / "python")
-    results = await run_checks(target, "c01", "c05", "c07", "c11")
+    results = await run_checks(target, "c01", "c05", "c07", "c11", "c26b")
     assert {id: result.status for id, result in results.items()} == {
         "c01": Status.PASS,
         "c05": Status.NOT_VALIDATED,
         "c07": Status.NOT_VALIDATED,
         "c11": Status.PASS,
+        "c26b": Status("env-skip"),
     }
     assert "serve_stream" in results["c05"].detail
     assert "guarded" in results["c07"].detail

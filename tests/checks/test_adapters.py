@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from meshwatch.checks import adapters
-from meshwatch.checks.adapter_folder import PREFIX, adapter_folder
-from meshwatch.checks.cleanup import remove_leftovers
-from meshwatch.checks.session import Session
+from meshwatch.checks.base.session import Session
+from meshwatch.checks.harness.cleanup import remove_leftovers
+from meshwatch.checks.support import adapters
+from meshwatch.checks.support.adapter_folder import PREFIX, adapter_folder
 from meshwatch.lab.stage import Lab
 from meshwatch.model.result import BUILT_IN, Status
 from meshwatch.model.target import Target

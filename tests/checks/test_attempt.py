@@ -10,16 +10,16 @@ import pytest
 from aiohttp import web
 
 from meshwatch.checks import needs
-from meshwatch.checks.attempt import attempt
+from meshwatch.checks.base.session import Session
 from meshwatch.checks.check import check
-from meshwatch.checks.cleanup import remove_leftovers
-from meshwatch.checks.session import Session
+from meshwatch.checks.harness.attempt import attempt
+from meshwatch.checks.harness.cleanup import remove_leftovers
 from meshwatch.lab.authority import Permissions
 from meshwatch.lab.parts.brokers import Brokers
 from meshwatch.lab.stage import Lab
 from meshwatch.model.result import Cause, Status, UnderTest
 from meshwatch.wire.serving import serve
-from tests.support import MESHWATCH, meshwatch_beside, target_of
+from tests.support import MESHWATCH, freeze, meshwatch_beside, target_of
 
 
 def declared(body, **traits):
@@ -60,12 +60,12 @@ async def test_a_silence_is_the_brokers_when_the_broker_is_frozen(lab):
 
     async def body(ctx):
         client = await ctx.client("a")
-        process.send_signal(signal.SIGSTOP)
+        freeze(process)
         await client.discover()
 
     result = await outcome(target_of(lab, patience=1), body)
     process.send_signal(signal.SIGCONT)
-    assert result[:2] == (Status.ERROR, Cause.UNREACHABLE)
+    assert result[:2] == (Status.ERROR, Cause.UNREACHABLE), result
 
 
 @pytest.mark.parametrize(("status", "cause"), [(503, Cause.SILENCE), (500, Cause.VIOLATION)])

@@ -11,7 +11,7 @@ import click
 import pytest
 from aiohttp import web
 
-from meshwatch.checks.catalogue import all_checks
+from meshwatch.checks.harness.catalogue import all_checks
 from meshwatch.lab.bus import Bus
 from meshwatch.lab.node import Node
 from meshwatch.lab.part import Service

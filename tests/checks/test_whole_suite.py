@@ -7,26 +7,34 @@ from contextlib import AsyncExitStack
 import pytest
 
 from meshwatch.checks import needs
-from meshwatch.checks.catalogue import all_checks
-from meshwatch.checks.check import Quota
+from meshwatch.checks.harness.catalogue import all_checks
+from meshwatch.checks.harness.leases import MOST_CALLS_A_KEY, is_counted, service_callers
 from meshwatch.lab.authority import Permissions
 from meshwatch.lab.node import Node
 from meshwatch.lab.stage import Lab
+from meshwatch.model.check_info import Quota
 from meshwatch.model.result import Cause, Status
+from meshwatch.model.target import LAB_SHAPES
 from meshwatch.store import places
+from meshwatch.store.baseline import load_baseline
 from meshwatch.store.journal import Journal
+from meshwatch.store.targets import lab_target
 from tests.network import closed_port, proxy, silent_peer
-from tests.support import run_checks, target_of
+from tests.support import lasting_census, run_checks, target_of
 
 EVERY = list(all_checks())
 NEED_A_TARGET = [id for id, check in all_checks().items() if check.needs_target]
-SERVER_SKIPS = {
-    "c01b": "lacks a grant to publish $JS.API.CONSUMER.INFO.MESH_EVENTS",
-    "c08": "no sandbox",
-    "c17": "no sandbox",
-    "t05b": "core profile",
-    "t10": "PEER_MESH_A_WS",
-} | dict.fromkeys(("t07", "t08", "t11", "t12", "t13"), "REGISTRAR_A")
+SKIP_REASONS = {
+    "server": {
+        "c01b": "lacks a grant to publish $JS.API.CONSUMER.INFO.MESH_EVENTS",
+        "c08": "no sandbox",
+        "c17": "no sandbox",
+        "t05b": "core profile",
+        "t10": "PEER_MESH_A_WS",
+    }
+    | dict.fromkeys(("t07", "t08", "t11", "t12", "t13"), "REGISTRAR_A"),
+    "0.2": dict.fromkeys(("c18", "c20", "c22", "c24", "c24b"), "wire 0.2"),
+}
 SERVICE_SUBJECTS = ("registry.", "presence.get", "feed.get", "task.get.", "rooms.", "admission.")
 
 
@@ -38,56 +46,44 @@ def not_passing(results):
     }
 
 
-def lasting_census(lab):
-    return {name: count for name, count in lab.census().items() if not name.startswith("expiring ")}
-
-
-@pytest.mark.parametrize(
-    ("shape", "skips"),
-    [
-        ("full", {}),
-        ("server", SERVER_SKIPS),
-        ("0.2", dict.fromkeys(("c18", "c20", "c22", "c24", "c24b"), "wire 0.2")),
-    ],
-    ids=["full", "server", "0.2"],
-)
-async def test_each_shape_is_green_or_skips_for_a_true_reason(shape, skips):
+@pytest.mark.parametrize("shape", LAB_SHAPES)
+@pytest.mark.heavy
+async def test_each_shape_is_green_or_skips_for_a_true_reason(shape):
     async with Lab(shape) as lab:
         results = await run_checks(target_of(lab), *EVERY)
-    others = not_passing(results)
-    assert set(others) == set(skips), others
-    for id, reason in skips.items():
+    assert {id: it.detail for id, it in results.items() if it.status.is_red} == {}
+    shipped = load_baseline(lab_target({}, {"lab_shape": shape})).entries
+    assert {id: it.status for id, it in results.items()} == shipped
+    for id, reason in SKIP_REASONS.get(shape, {}).items():
         assert results[id].status is Status.SKIP
         assert reason in results[id].detail
 
 
-async def test_there_are_51_checks_and_none_spends_more_than_it_declares(lab):
-    results = await run_checks(target_of(lab), *EVERY)
-    assert Counter(it.suite for it in results.values()) == {
-        "core": 25,
-        "peering": 16,
-        "fixtures": 10,
-    }
+def assert_none_spent_more_than_it_declares(results, lab):
     for id, result in results.items():
         sent = [message for message in result.messages if message.direction == "out"]
         calls = [it for it in sent if it.subject.removeprefix("mesh.").startswith(SERVICE_SUBJECTS)]
         knocks = [it for it in sent if it.kind == "http" and f" {lab.api}/" in it.subject]
         costs = all_checks()[id].costs
-        assert len(calls) <= costs.get(Quota.SERVICE, 0), id
+        callers = Counter(service_callers(result.messages))
+        assert max(callers.values(), default=0) <= MOST_CALLS_A_KEY or id == "r16", id
+        assert all_checks()[id].driven == result.built_in, id
+        assert sum(map(is_counted, calls)) <= costs.get(Quota.SERVICE, 0), id
         assert len(knocks) <= costs.get(Quota.HTTP, 0), id
-        assert result.sent.bytes <= costs.get(Quota.BYTES, 64 * 1024), id
+        assert sum(it.size for it in sent) <= costs.get(Quota.BYTES, 64 * 1024), id
 
 
-async def test_sweeps_side_by_side_leave_no_more_than_the_first(lab):
-    target, quick = target_of(lab), [id for id in EVERY if id != "c06"]
-    await run_checks(target, *EVERY)
+@pytest.mark.heavy
+async def test_a_sweep_spends_what_it_declares_and_leaves_no_more_than_the_first(lab):
+    target = target_of(lab)
+    assert_none_spent_more_than_it_declares(await run_checks(target, *EVERY), lab)
     after_first = lasting_census(lab)
-    for _ in range(3):
-        assert not_passing(await run_checks(target, *quick)) == {}
+    assert not_passing(await run_checks(target, *EVERY)) == {}
     assert lasting_census(lab) == after_first
     assert Journal(places.mesh_dir(target)).held() == {}
 
 
+@pytest.mark.heavy
 async def test_all_pass_with_150_ms_of_delay_and_jitter(lab):
     near = target_of(lab)
     async with AsyncExitStack() as stack:

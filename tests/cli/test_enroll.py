@@ -6,16 +6,18 @@ import stat
 import pytest
 from click.testing import CliRunner
 
-from meshwatch.checks.session import Session
+from meshwatch.checks.base.session import Session
 from meshwatch.cli.main import main
+from meshwatch.engine.enrolling import AdminApi
 from meshwatch.lab.parts.admin import Admin
 from meshwatch.lab.parts.keychain import Keychain
-from meshwatch.lab.routing import Refusal
+from meshwatch.lab.routing import DoorRefusal
 from meshwatch.lab.stage import Lab
 from meshwatch.model.result import Status
 from meshwatch.store import places
 from meshwatch.store.enrolment import Enrolment
 from meshwatch.store.targets import environment_target
+from meshwatch.wire.http import Response
 from tests.support import run_checks
 
 NAMED = ("MESH_WS_URL", "STOREFRONT_BASE", "MESH_ADMIN_URL", "MESH_ADMIN_TOKEN_FILE")
@@ -74,7 +76,7 @@ async def test_running_it_again_changes_nothing_unless_told_to(server):
 
 async def test_a_failure_halfway_orphans_no_key(server, monkeypatch):
     def refuse(*_):
-        raise Refusal(503, "the store cannot be read")
+        raise DoorRefusal(503, "the store cannot be read")
 
     with monkeypatch.context() as patch:
         patch.setattr(server.part(Keychain), "issue", refuse)
@@ -97,6 +99,23 @@ async def test_remove_takes_away_all_that_it_made_and_no_more(server, tenant_exi
     assert credential.key.public in server.authority.revocations
     assert ("meshwatch" in server.part(Keychain).tenants) is tenant_existed
     assert "nothing is enrolled" in (await enroll("--remove")).output
+
+
+async def test_remove_says_what_stays_and_when_the_mesh_could_not_revoke(monkeypatch, server):
+    await enroll("--keys", 9)
+    said = (await enroll("--remove")).output
+    assert ("8 of 9 keys removed" in said, "10 entries stay" in said) == (True, True)
+
+    await enroll("--keys", 1)
+    call = AdminApi.call
+
+    async def on_a_memory_resolver(*arguments):
+        await call(*arguments)
+        return Response(200, b'{"result": {"mode": "fallback", "fallback_reason": "no push"}}')
+
+    monkeypatch.setattr(AdminApi, "call", on_a_memory_resolver)
+    done = await enroll("--remove")
+    assert (done.exit_code, "works until it expires: no push" in done.output) == (1, True)
 
 
 async def test_bad_input_is_named_and_stores_nothing(server, tmp_path, monkeypatch):

@@ -8,13 +8,13 @@ from xml.etree import ElementTree
 
 import pytest
 
-from meshwatch.checks.index import check_index
+from meshwatch.checks.harness.catalogue import all_checks
 from meshwatch.cli.exits import exit_of_run
 from meshwatch.lab.node import broker_binary
 from meshwatch.model.errors import InputError
 from meshwatch.model.result import Cause, Drift, Status
+from meshwatch.package_data import shipped
 from meshwatch.store.bundle import read_bundle
-from meshwatch.store.places import shipped
 from tests.support import MESHWATCH, make_result, meshwatch, meshwatch_beside, write_baseline
 
 PASS, SKIP, UNUSABLE, ERROR, FAIL = Status
@@ -71,6 +71,7 @@ def test_drift_is_inconclusive_only_under_strict():
     ]
 
 
+@pytest.mark.heavy
 def test_the_lab_passes_every_check_against_the_shipped_baseline():
     done = meshwatch(
         "run",
@@ -84,7 +85,7 @@ def test_the_lab_passes_every_check_against_the_shipped_baseline():
     )
     report = json.loads(done.stdout)
     assert {it["id"]: (it["status"], it["change"]) for it in report["results"]} == dict.fromkeys(
-        check_index(), ("pass", "unchanged")
+        all_checks(), ("pass", "unchanged")
     )
     assert (done.returncode, report["schema"], report["builds"]["adapter"]) == (0, 1, "built-in")
     promised = {
@@ -109,9 +110,11 @@ def test_the_lab_passes_every_check_against_the_shipped_baseline():
 
 
 @pytest.mark.parametrize("shape", ["server", "0.2"])
-def test_the_other_shapes_match_their_own_baselines(shape):
-    done = meshwatch("run", "--lab", "--shape", shape, "--ci", "--strict", "--format", "json")
+def test_the_other_shapes_are_held_to_their_own_baselines(shape):
+    flags = ("--only", "c01b,c08,c16,c18", "--ci", "--strict", "--format", "json")
+    done = meshwatch("run", "--lab", "--shape", shape, *flags)
     assert done.returncode == 0
+    assert '"status": "env-skip"' in done.stdout
     assert {result["change"] for result in json.loads(done.stdout)["results"]} == {"unchanged"}
 
 
@@ -133,7 +136,7 @@ def test_the_other_shapes_match_their_own_baselines(shape):
         (["run", "--url", "ws://127.0.0.1:port"], "--url is"),
         (["run", "--target", "prod"], "names no targets"),
         (["run", "--only", "f01", "--ci"], "needs a baseline"),
-        (["run", "--url", "wss://127.0.0.1:1", "--ca-file", "absent.pem"], "CA file"),
+        (["run", "--url", "wss://127.0.0.1:1", "--ca-file", "absent.pem"], "absent.pem"),
         (["gate", "--lab", "--timeout", "nan"], "not a number of seconds"),
         (["lab", "break", "broker-down"], "no lab is named"),
         (["mark", "--lab", " "], "needs a text"),

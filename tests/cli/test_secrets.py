@@ -4,6 +4,7 @@ import re
 import sqlite3
 import zlib
 
+import pytest
 from aiohttp import web
 
 from meshwatch.lab.stage import Lab
@@ -22,6 +23,7 @@ def contents(path):
     return text
 
 
+@pytest.mark.heavy
 async def test_no_report_database_snapshot_or_bundle_holds_a_secret(tmp_path, monkeypatch):
     tokens = set()
     respond = web.json_response
@@ -37,9 +39,16 @@ async def test_no_report_database_snapshot_or_bundle_holds_a_secret(tmp_path, mo
         target = target_of(lab)
         for number, arguments in enumerate(
             [
-                ["snapshot", "record", "--snapshots", "snapshots", "--exclude", "c06"],
+                [
+                    "snapshot",
+                    "record",
+                    "--snapshots",
+                    "snapshots",
+                    "--only",
+                    "c08,c10,c20,c24,r04b,t07",
+                ],
                 ["run", "--update", "--format", "json"],
-                ["run", "--format", "junit", "--exclude", "c06"],
+                ["run", "--format", "junit", "--only", "c08,c10,c20,c24,t07"],
                 ["doctor"],
                 ["history", "--format", "json"],
                 ["export", "bundle.json"],

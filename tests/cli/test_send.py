@@ -11,6 +11,7 @@ from meshwatch.cli.main import main
 from meshwatch.lab.parts.registry import Registry
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.keys import KeyPair
+from tests.cli.test_view import in_terminal
 from tests.console.support import NESTED, SOMEONE, Stalling, agent_on, until
 from tests.support import MESHWATCH, meshwatch
 
@@ -162,3 +163,11 @@ async def test_an_interrupt_keeps_the_partial_transcript(lab):
         output, _ = await process.communicate()
     assert process.returncode == 130
     assert b"unfinished, after 1 chunk" in output
+
+
+def test_a_terminal_gets_the_answer_indented_whole_and_harmless(tmp_path):
+    (answer := tmp_path / "answer.json").write_text(json.dumps({"text": "\x1b[2J" + "x" * 900}))
+    with in_terminal(*MESHWATCH, "send", "request", "--fixture", answer) as terminal:
+        terminal.read_until()
+    assert f'        "text": "\\u001b[2J{"x" * 900}"\r\n'.encode() in terminal.output
+    assert b"\x1b" not in terminal.output

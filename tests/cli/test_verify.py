@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from meshwatch.cli import verify as verify_module
 from meshwatch.cli.main import main
-from meshwatch.protocol import envelope, signing
+from meshwatch.protocol import envelope, frames, signing
 from meshwatch.protocol.instants import instant
 from meshwatch.protocol.keys import KeyPair
 from tests.support import meshwatch
@@ -22,6 +22,23 @@ def line(message):
 
 def verify(data, *options):
     return CliRunner().invoke(main, ["verify", *options, "-"], input=data, catch_exceptions=False)
+
+
+def test_a_0_4_frame_is_described_and_its_flaw_named():
+    frame = frames.call(KEY, KEY.public, "GetTask", {"id": "t1"}, task_id="t1")
+    done = verify(line(frame))
+    assert done.exit_code == 0
+    assert "a2a          GetTask of task t1" in done.stdout
+    assert "no proper 0.4 frame: a 0.4 frame must not carry `task_id`" in done.stdout
+
+
+def test_half_an_emoji_is_found_and_explained():
+    draft = envelope.draft("request", KEY.public, payload={"rows": ["ok", "cut \ud83d"]})
+    as_javascript_does = json.dumps(draft, separators=(",", ":"), sort_keys=True)
+    signature = KEY.sign(f"agentmesh-envelope-v1\n{as_javascript_does}".encode())
+    done = verify(json.dumps(draft | {"sig": signing.to_base64url(signature)}))
+    assert done.exit_code == 1
+    assert "written as an escape. U+D83D in `payload.rows[1]` is half an emoji" in done.stdout
 
 
 def test_a_file_saved_on_windows_verifies(tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import select
 import signal
 import subprocess
@@ -93,15 +94,41 @@ def test_keys_typed_ahead_go_where_they_were_meant():
         assert terminal.process.poll() is None
 
 
+@pytest.mark.parametrize(
+    "env", [{"LC_ALL": "C"}, {"PYTHONIOENCODING": "iso-8859-1"}, {"TERM": "linux"}], ids=str
+)
+def test_a_plain_terminal_gets_ascii_and_survives_a_key_that_is_not_utf_8(env):
+    env = {"COLORTERM": ""} | env
+    with in_terminal(*MESHWATCH, "--only", "f01", "--url", "ws://127.0.0.1:1", **env) as terminal:
+        terminal.read_until("1/1 pass")
+        os.write(terminal.master, b"mcaf\xe9 au lait\r")
+        terminal.read_until(" au lait")
+        os.write(terminal.master, b"\x10")
+        terminal.read_until("Theme dark")
+        assert terminal.process.poll() is None
+    assert terminal.output.isascii()
+    assert not re.search(rb"\\u25|\x1b]8", terminal.output)
+    if "TERM" in env:
+        assert re.search(rb"\x1b\[32[;0-9]*m[^\x1b]*pass", terminal.output)
+
+
+def test_a_dumb_terminal_is_told_what_to_use_instead():
+    with in_terminal(*MESHWATCH, TERM="dumb") as terminal:
+        terminal.read_until()
+        assert terminal.process.wait(60) == 2
+    assert b"TERM is dumb; use `meshwatch watch`" in terminal.output
+    assert b"\x1b" not in terminal.output
+
+
 def test_a_crash_exits_1_and_shows_no_locals():
     script = """if True:
         import os
         from meshwatch.cli.main import main
-        from meshwatch.tui.overview import Overview
+        from meshwatch.tui.overview.screen import OverviewScreen
         def crash(self):
             secret = os.environ["SECRET"]
             raise ZeroDivisionError(os.environ["SEED"])
-        Overview.action_fold = crash
+        OverviewScreen.action_fold = crash
         main(["--only", "f01", "--url", "ws://127.0.0.1:1"])
     """
     seed = KeyPair.generate().reveal_seed()
@@ -143,5 +170,6 @@ def test_bad_input_exits_2_before_the_screen_opens(file, content, arguments, pro
 def test_the_first_paint_waits_for_no_engine_and_no_other_screen():
     script = "import sys, meshwatch.cli.view, meshwatch.tui.launch; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    late = ("engine.monitor", "checks.catalogue", "tui.check.screen", "tui.console", "tui.palette")
-    assert not loaded & {"nats", "aiohttp", *(f"meshwatch.{name}" for name in late)}
+    late = "engine.events engine.monitor checks.harness.catalogue model.facts spec.register "
+    late += "store.history tui.check.screen tui.console tui.palette"
+    assert not loaded & {"nats", "aiohttp", "nacl", *(f"meshwatch.{it}" for it in late.split())}

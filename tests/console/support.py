@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from meshwatch.agent.builtin import Agent
-from meshwatch.checks.access import Access
-from meshwatch.checks.session import Session
+from meshwatch.checks.base.access import Access
+from meshwatch.checks.base.session import Session
 from meshwatch.console.console import Console
 from meshwatch.console.draft import Draft
 from meshwatch.console.transcript import Transcript

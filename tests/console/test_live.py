@@ -5,7 +5,8 @@ from contextlib import ExitStack
 import pytest
 
 from meshwatch.agent.builtin import Agent
-from meshwatch.checks.session import Session
+from meshwatch.checks.base.session import Session
+from meshwatch.checks.support.rooms import descriptor
 from meshwatch.console.draft import BadDraft, Draft
 from meshwatch.console.lines import Ending, Signature
 from meshwatch.lab.parts.registry import Registry
@@ -76,15 +77,15 @@ async def test_a_hand_made_guard_and_a_registry_that_dies(lab, console):
 
 async def test_a_registry_that_insists_on_the_nodes_subject(lab, console, monkeypatch):
     registry = lab.part(Registry)
-    validated, attempts = registry._validated, []
+    admit, attempts = registry._admit, []
 
-    def insisting(given):
+    def insisting(given, *rest):
         attempts.append(given)
         if len(attempts) == 1:
             raise ProtocolError("UNAUTHORIZED", f"use {subjects.REGISTER}.<node>")
-        return validated(given)
+        return admit(given, *rest)
 
-    monkeypatch.setattr(registry, "_validated", insisting)
+    monkeypatch.setattr(registry, "_admit", insisting)
     assert (await console.send(draft("register"), None)).ending is Ending.ANSWERED
     sent = [it.subject for it in console.transcript.page().lines if it.kind == "sent"]
     assert sent == [subjects.REGISTER, subjects.bound_register(attempts[0]["node"]["id"])]
@@ -171,8 +172,10 @@ async def test_how_calls_end(lab):
     await asyncio.gather(*(expect(*case) for case in ENDINGS))
 
 
-async def test_nobody_listening_is_said_plainly(console):
-    outcome = await console.send(draft("request", SOMEONE), None)
+async def test_nobody_listening_is_said_plainly():
+    # A later task manager hears every inbox, and then the broker cannot say so.
+    async with Lab("0.2") as lab, console_on(target_of(lab)) as console:
+        outcome = await console.send(draft("request", SOMEONE), None)
     assert outcome.ending is Ending.NO_ANSWER
     assert outcome.text.startswith("No answer: nobody is listening")
 
@@ -245,10 +248,27 @@ async def test_a_lost_connection_fails_the_call_and_the_next_reconnects(lab, con
         await console.send(draft("subscribe"), None)
         sending = asyncio.create_task(console.send(draft("stream", agent.id, wait=60), None))
         await until(lambda: "chunk" in kinds(console))
-        console._live._link._connection._transport.close()
+        await console._live._link._connection._channel.abort()
         outcome = await sending
     assert outcome.ending is Ending.FAILED
     assert "lost the connection" in outcome.text
     assert (await console.send(draft("discover"), None)).ending is Ending.ANSWERED
     assert len({sent["from"] for sent in messages(console, "sent")}) == 1
     assert "ended with its connection" in words(console)
+
+
+async def test_rooms_are_journalled_and_reclaimed():
+    def provision(name, **more):
+        room = descriptor(name, KeyPair.generate(), name) | more
+        given = {k: v for k, v in room.items() if k != "creator" or more}
+        body = json.dumps({"type": "request", "payload": {"descriptor": given}})
+        return Draft("custom", subjects.rooms("provision"), body=body)
+
+    async with Lab("server") as lab, console_on(target := target_of(lab)) as console:
+        for name in ("the-first-room-of-two", "the-second-room-of-two"):
+            assert (await console.send(provision(name), None)).ending is Ending.ANSWERED
+        assert Session(target).journal.held() == {"room": 2}
+        with pytest.raises(BadDraft, match="its own key can reclaim"):
+            await console.send(provision("theirs", creator=SOMEONE), None)
+        assert await console.close()
+        assert (lab.census()["rooms"], Session(target).journal.held()) == (0, {})

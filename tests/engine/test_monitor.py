@@ -2,21 +2,25 @@ import asyncio
 import signal
 import sqlite3
 import time
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
-from meshwatch.checks.check import Quota
-from meshwatch.engine import clock, events
+from meshwatch.engine import clock, events, handover
 from meshwatch.engine.events import Decision
 from meshwatch.engine.pacing import Pacer
 from meshwatch.lab.parts.brokers import Brokers
 from meshwatch.lab.stage import Lab
+from meshwatch.model.check_info import Quota
+from meshwatch.model.facts import Expectations
 from meshwatch.model.result import Cause, Status
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.store import history as history_module
 from meshwatch.store.history import History, history_path
-from tests.support import Watch, make_result, target_of, write_baseline
+from meshwatch.store.history_reader import HistoryError
+from meshwatch.verdict.on_record import verdict_on_record
+from tests.support import Watch, freeze, make_result, target_of, write_baseline
 
 
 @pytest.fixture
@@ -59,7 +63,7 @@ async def test_an_outage_is_named_makes_greens_stale_and_ends_by_itself(lab, tmp
         if mishap == "killed":
             await lab.switch("broker-down", broken=True)
         else:
-            node.process.send_signal(signal.SIGSTOP)
+            freeze(node.process)
         await watch.until(lambda: watch.board.outage and status(watch, "c16") is Status.ERROR)
         assert node.ws_url in watch.board.outage
         assert "unreachable" in watch.board.verdict.reason
@@ -185,12 +189,45 @@ async def test_a_full_disk_is_reported_and_watching_goes_on(target, monkeypatch)
     monkeypatch.setattr(history_module.History, "_prepare", on_a_small_disk)
     async with Watch(target, "c01", "c16") as watch:
         await watch.until(lambda: "history" in watch.board.warnings)
-        await watch.sweeps(3)
-        assert watch.board.verdict.decision is Decision.PROCEED
+        assert (
+            "this process's results alone" in (await watch.until_verdict(Decision.PROCEED)).reason
+        )
     assert "full" in watch.board.warnings["history"]
     assert sqlite3.connect(history_path(target)).execute("PRAGMA integrity_check").fetchone() == (
         "ok",
     )
+
+
+@pytest.mark.parametrize(
+    ("marked", "decision"), [(False, Decision.ROLL_BACK), (True, Decision.HOLD)]
+)
+async def test_what_is_found_while_the_disk_is_full_goes_on_record_once_it_is_not(
+    lab, target, monkeypatch, marked, decision
+):
+    append, full = History.append, True
+
+    def on_a_full_disk(history, facts):
+        if history.path and full:
+            raise HistoryError("the disk is full")
+        append(history, facts)
+
+    def on_record():
+        baseline = Expectations(entries={"c16": Status.PASS})
+        with closing(History(history_path(target))) as history:
+            return verdict_on_record(history.facts(), baseline, clock.now(), time.time())
+
+    monkeypatch.setattr(History, "append", on_a_full_disk)
+    monkeypatch.setattr(handover, "RETRY_SECONDS", 0.1)
+    await lab.switch("broker-admits-anonymous", broken=True)
+    async with Watch(target, "c16") as watch:
+        await watch.until_verdict(Decision.ROLL_BACK)
+        assert "c16" not in on_record().reason
+        if marked:
+            with closing(History(history_path(target))) as history:
+                history.mark(Marker.by_operator("mended"))
+        full = False
+        await watch.until(lambda: "c16" in on_record().reason)
+    assert on_record().decision is decision
 
 
 async def test_with_nowhere_to_write_nothing_is_created_on_the_mesh(lab, tmp_path, monkeypatch):
@@ -205,7 +242,7 @@ async def test_with_nowhere_to_write_nothing_is_created_on_the_mesh(lab, tmp_pat
 
 
 async def test_a_new_release_of_the_services_drops_its_own_marker(target, monkeypatch):
-    monkeypatch.setattr("meshwatch.engine.upkeep._SURVEY_SECONDS", 0)
+    monkeypatch.setattr("meshwatch.engine.housekeeping.SURVEY_SECONDS", 0)
     async with Watch(target, "c14") as watch:
         await watch.until_verdict(Decision.PROCEED)
         monkeypatch.setattr("meshwatch.lab.parts.mesh_home.__version__", "9.9.9")

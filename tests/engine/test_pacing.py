@@ -1,38 +1,60 @@
 """Pacing, on a virtual clock: the real schedule and ledger, with each run spending its most."""
 
 import random
+from bisect import bisect_left
 from collections import Counter, defaultdict
+from functools import cache
 from pathlib import Path
 
 import pytest
 
-from meshwatch.checks import survey
-from meshwatch.checks.catalogue import all_checks
-from meshwatch.checks.check import Footprint, Quota
+from meshwatch.checks.harness import survey
+from meshwatch.checks.harness.catalogue import all_checks
 from meshwatch.engine.options import LoopOptions
-from meshwatch.engine.pacing import OverQuota, Pacer
+from meshwatch.engine.pacing import BURST, OverQuota, Pacer
 from meshwatch.engine.schedule import Schedule
 from meshwatch.lab.authority import Authority, Permissions
-from meshwatch.model.result import Cause, Status, Traffic
+from meshwatch.model.check_info import Footprint, Quota
+from meshwatch.model.mesh import MeshFacts
+from meshwatch.model.pace import ALERT_SECONDS, loops
+from meshwatch.model.result import Cause, Message, Status, Traffic
 from meshwatch.model.target import Target
 from tests.support import make_result
 
 HOUR = 3600
-MESH_LIMITS = {Quota.SERVICE: (60, 60), Quota.HTTP: (30, 60), Quota.ADMISSION: (12, HOUR)}
+MESH_LIMITS = {Quota.SERVICE: (BURST, 60), Quota.HTTP: (30, 60)}
 
 
 def production(**settings):
     return Target("prod", "config", urls=("wss://mesh.invalid",), agents=Path("pool"), **settings)
 
 
+@cache
+def calls(service, http):
+    call = Message(0, 0, "out", "nats", "link", "mesh.registry.discover", reply="_INBOX.1")
+    return (call,) * service + (Message(0, 0, "out", "http", "door", "GET /"),) * http
+
+
+def spending_its_most(check):
+    return calls(check.costs.get(Quota.SERVICE, 0), check.costs.get(Quota.HTTP, 0))
+
+
+@pytest.fixture(autouse=True)
+def every_call_counts(monkeypatch):
+    """The simulated calls have no envelopes to open."""
+    monkeypatch.setattr(
+        "meshwatch.engine.schedule.service_callers",
+        lambda messages: [it for it in messages if it.reply],
+    )
+
+
 class Simulation:
-    def __init__(self, target, watchers=1, checks=None):
+    def __init__(self, target, watchers=1, checks=None, slows_down=False):
         self.now = 1_800_000_000.0
         self.random = random.Random(7)
         self.pacers = [Pacer(target, lambda: self.now) for _ in range(watchers)]
-        self.schedules = [
-            Schedule(checks or all_checks().values(), target, it) for it in self.pacers
-        ]
+        checks = checks or all_checks().values()
+        self.schedules = [Schedule(checks, target, it, slows_down=slows_down) for it in self.pacers]
         self.running = {}
         self.calls = defaultdict(list)
         self.runs = Counter()
@@ -51,7 +73,9 @@ class Simulation:
         for (owner, id), ends in list(self.running.items()):
             if owner is schedule and ends <= self.now:
                 del self.running[owner, id]
-                schedule.end(make_result(id, sent=self.sent, **self.outcome), self.now)
+                calls = spending_its_most(all_checks()[id])
+                result = make_result(id, sent=self.sent, messages=calls, **self.outcome)
+                schedule.end(result, self.now)
         reserved = set()
         for check in schedule.due(self.now):
             if (schedule, check.id) in self.running:
@@ -69,25 +93,68 @@ class Simulation:
 
     def busiest_window(self, quota):
         times, seconds = sorted(self.calls[quota]), MESH_LIMITS[quota][1]
-        return max(sum(start <= at < start + seconds for at in times) for start in times)
+        return max(bisect_left(times, start + seconds) - n for n, start in enumerate(times))
 
 
 @pytest.mark.parametrize(("watchers", "marker_every"), [(1, None), (2, 120)])
-def test_an_hour_stays_inside_every_limit_and_every_check_gets_its_turn(watchers, marker_every):
+def test_the_alert_pace_stays_inside_every_limit_and_every_check_gets_its_turn(
+    watchers, marker_every
+):
     simulation = Simulation(production(), watchers)
-    simulation.watch(HOUR, marker_every)
+    simulation.watch(600, marker_every)
     for quota, (limit, _) in MESH_LIMITS.items():
         assert 0 < simulation.busiest_window(quota) <= limit
-    looping = {id for id, check in all_checks().items() if check.footprint is not Footprint.LASTING}
+    looping = {id for id, check in all_checks().items() if loops(check, production())}
     assert set(simulation.runs) == looping
 
 
-def test_at_the_default_pace_no_quota_delays_a_check_for_good():
+def test_at_the_alert_pace_no_quota_delays_a_check_for_good():
     simulation = Simulation(production())
     simulation.watch(HOUR)
     for id, check in all_checks().items():
-        if check.footprint is Footprint.METERED:
+        if check.footprint is Footprint.METERED and loops(check, production()):
             assert simulation.runs[id] >= HOUR // (check.every + 120), id
+
+
+def quiet(*ids):
+    simulation = Simulation(production(), checks=[all_checks()[id] for id in ids], slows_down=True)
+    simulation.watch(int(ALERT_SECONDS))
+    assert simulation.runs["c16"] == ALERT_SECONDS / LoopOptions().interval
+    simulation.runs.clear()
+    return simulation
+
+
+def test_the_pace_turns_quiet_three_minutes_after_the_start():
+    simulation = quiet("c16", "c23")
+    simulation.watch(HOUR)
+    assert simulation.runs == {"c16": 60, "c23": 3}
+
+
+def test_a_marker_brings_every_check_forward_and_the_alert_pace_back():
+    simulation = quiet("c16", "c23")
+    simulation.watch(60, marker_every=HOUR)
+    assert simulation.runs == {"c16": 12, "c23": 1}
+
+
+def test_a_new_red_alerts_and_one_that_lasts_does_not():
+    simulation = quiet("c16")
+    simulation.outcome = {"status": Status.FAIL, "cause": Cause.VIOLATION}
+    simulation.watch(240)
+    assert simulation.runs["c16"] > 30
+    simulation.watch(HOUR)
+    assert simulation.runs["c16"] < 40 + 62
+
+
+def test_a_check_of_our_own_agent_loops_only_once_an_outside_one_is_named():
+    assert not loops(all_checks()["c04"], production())
+    assert loops(all_checks()["c04"], production(agent_cmd=("agent",)))
+    assert loops(all_checks()["t02"], production())
+
+
+def test_checks_that_could_find_something_forbidden_go_first():
+    checks = [all_checks()[id] for id in ("c14", "c23")]
+    schedule = Schedule(checks, production(), Pacer(production()))
+    assert [check.id for check in schedule.due(0)] == ["c23", "c14"]
 
 
 def test_cheap_checks_use_no_quota_and_no_run_needs_more_than_a_limit():
@@ -123,15 +190,27 @@ def test_targets_that_name_different_brokers_of_one_mesh_share_a_quota(tmp_path)
         pacers.append(
             Pacer(Target(name, "config", urls=(f"wss://{name}.invalid",), creds=tmp_path / name))
         )
-    pacers[0].admit({Quota.HTTP: 24}, 5)
+    pacers[0].admit({Quota.HTTP: 28}, 5)
     with pytest.raises(OverQuota):
         pacers[1].admit({Quota.HTTP: 1}, 5)
+
+
+@pytest.mark.parametrize(
+    ("parts", "most"),
+    [
+        ({"sandbox": False, "naming": False}, 120),
+        ({"sandbox": False, "naming": True}, 28),
+        ({}, 28),
+    ],
+)
+def test_http_calls_keep_to_the_platforms_limit_unless_the_mesh_is_the_server_alone(parts, most):
+    assert Pacer(production()).fit_to(MeshFacts(parts=parts)).limits[Quota.HTTP] == most
 
 
 def test_a_clock_set_back_does_not_lock_a_quota_for_days():
     now = [1_800_000_000.0]
     pacer = Pacer(production(), lambda: now[0])
-    pacer.settle(pacer.admit({Quota.HTTP: 24}, 5), Traffic())
+    pacer.settle(pacer.admit({Quota.HTTP: 28}, 5), Traffic())
     now[0] -= 7 * 24 * HOUR
     with pytest.raises(OverQuota):
         pacer.admit({Quota.HTTP: 1}, 5)

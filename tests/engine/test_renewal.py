@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from meshwatch.checks.session import Session
+from meshwatch.checks.base.session import Session
 from meshwatch.engine.renewal import expiry_warning, renew_if_due
 from meshwatch.lab.parts.keychain import Keychain
 from meshwatch.model.target import Target

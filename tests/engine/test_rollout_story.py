@@ -4,25 +4,28 @@ import json
 import shutil
 import signal
 
+import pytest
+
 from meshwatch.engine import events
 from meshwatch.engine.events import Decision
 from meshwatch.lab.parts.brokers import Brokers
 from meshwatch.lab.stage import Lab
 from meshwatch.model.result import Status
+from meshwatch.package_data import shipped
 from meshwatch.store.bundle import read_bundle
-from meshwatch.store.places import shipped
 from tests.support import Watch, meshwatch_beside, run_check, target_of, write_baseline
 
 # The broker's checks, and services with and without streams. The rest would only add load.
 CHECKS = ("c01", "c01b", "c02", "c03", "c06", "c09", "c11", "c14", "c16", "t03")
 
 
+@pytest.mark.heavy
 async def test_mark_roll_break_roll_back_export_mend_mark_proceed(tmp_path):
     baseline = shutil.copy(shipped("expectations.json"), tmp_path)
     async with (
         Lab(nodes=3) as lab,
         Watch(
-            target_of(lab, baseline=tmp_path / "expectations.json"), *CHECKS, interval=1
+            target_of(lab, baseline=tmp_path / "expectations.json"), *CHECKS, interval=3
         ) as watch,
     ):
 
@@ -45,6 +48,9 @@ async def test_mark_roll_break_roll_back_export_mend_mark_proceed(tmp_path):
             it.verdict.decision for it in watch.of(events.VerdictChanged)
         }
         assert any("lame-duck" in it.marker.text for it in watch.of(events.Marked))
+        told = [it.verdict.reason for it in watch.of(events.VerdictChanged)]
+        assert any(it.startswith("rolling: node-1 back, ") for it in told)
+        assert not [it.opened for it in watch.of(events.IncidentsChanged) if it.opened]
 
         await command("lab", "break", "broker-admits-anonymous", "--node", "2")
         verdict = await watch.until_verdict(Decision.ROLL_BACK)
@@ -79,7 +85,8 @@ async def test_a_broken_route_shows_only_when_each_pair_is_tried():
         await lab.switch("broker-route-drops-events", broken=True, node=2)
         alone = target_of(lab, urls=(lab.part(Brokers).nodes[0].ws_url,))
         assert (await run_check(alone, "c01")).status is Status.PASS
-        assert "node-2" in (await run_check(target_of(lab, patience=2), "c01")).red_nodes
+        crossed = await run_check(target_of(lab, patience=2), "c01")
+        assert (len(crossed.red_nodes), crossed.blamed_nodes) == (3, ["node-2"])
 
         env = lab.variables() | {"MESH_WS_URL": alone.urls[0]}
         for flags, nodes in (([], 0), (["--discover-nodes"], 3)):

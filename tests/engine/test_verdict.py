@@ -1,8 +1,10 @@
+"""The verdict, driven by hand through its released names, as a program may drive it."""
+
 from pathlib import Path
 
 import pytest
 
-from meshwatch.checks.index import check_index
+from meshwatch.checks.harness.index import check_index
 from meshwatch.engine import events
 from meshwatch.engine.board import Board
 from meshwatch.engine.events import Decision

@@ -2,8 +2,8 @@ import pytest
 
 from meshwatch.agent.pins import Pins
 from meshwatch.agent.resolver import Resolver, agent_key_at
+from meshwatch.lab import recent
 from meshwatch.lab.parts.registrars import Registrars
-from meshwatch.lab.registrar import records
 from meshwatch.model.text import Secret
 from meshwatch.protocol import naming
 from meshwatch.protocol.keys import KeyPair
@@ -62,7 +62,7 @@ async def test_bad_requests_are_refused_not_failed(lab, http):
 
 
 async def test_old_handles_make_room_and_the_labs_own_stay(lab, http, monkeypatch):
-    monkeypatch.setattr(records, "CAPACITY", 4)
+    monkeypatch.setattr(recent, "CAPACITY", 4)
     target, agent = target_of(lab), KeyPair.generate().public
     handle = lab.part(Registrars).name_agent("resident", agent)
     for _ in range(5):

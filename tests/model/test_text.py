@@ -1,6 +1,7 @@
 import json
 import unicodedata
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -32,3 +33,32 @@ def test_secrets_are_blanked_by_shape_and_by_name_and_public_keys_are_not():
     assert key.public in text
     assert redact("wss://me:hunter2@mesh.invalid") == "wss://<redacted>@mesh.invalid"
     assert "hunter2" not in f"{Secret('hunter2')} {key!r}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"accessToken": "s3cr3t"}',
+        '{"api_key":"s3cr3t"}',
+        '{"X-Api-Key": "s3cr3t"}',
+        '{"clientSecret": "s3cr3t", "PRIVATE_KEY": "s3cr3t"}',
+        '{"Authorization": "Basic s3cr3t"}',
+        json.dumps({"body": '{"refreshToken": "s3cr3t"}'}),
+        "it sent Bearer s3cr3t.",
+        "it sent bearer s3cr3t",
+        "API_KEY=s3cr3t ./start",
+        "{'password': 's3cr3t'} { accessToken: 's3cr3t' }",
+        "authorization: token-s3cr3t",
+        "see https://mesh.invalid/a?b=1&apikey=s3cr3t&c=2",
+        "nats://me:part@s3cr3t@mesh.invalid",
+    ],
+)
+def test_a_secret_is_blanked_however_its_name_is_spelled(text):
+    assert "s3cr3t" not in redact(text)
+    assert redact(redact(text)) == redact(text)
+
+
+def test_what_only_sounds_secret_is_kept():
+    text = '{"nextPageToken": "50", "public_key": "U", "key": "k", "note": "a bearer token."}'
+    assert redact(text) == text
+    assert redact("Bearer opaque, not a Bearer token") == "Bearer <redacted>, not a Bearer token"

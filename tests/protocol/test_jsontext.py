@@ -1,7 +1,8 @@
 import json
 
 import pytest
-from hypothesis import given
+import rfc8785
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from meshwatch.protocol.jsontext import (
@@ -21,6 +22,14 @@ from tests.protocol.strategies import json_objects, json_values
 def test_the_wire_and_the_canonical_form_both_keep_a_value(value):
     assert parse(encode(value)) == value
     assert parse(canonical(value)) == value
+
+
+@given(json_values)
+@example({"b": [1.0, 1e21, -0.0], "a": '\x00\x1f\x7f\b"\\/', "10": None, "9": -(10**14)})
+@example({"b": [True, 1], "B": '\x00\x1f\x7f\b"\\/', "10": None, "9": 2**53 - 1})
+@example({"\U0001f600": 1, "\ufb33": 2})
+def test_the_quick_canonical_form_is_the_librarys(value):
+    assert canonical(value) == rfc8785.dumps(value)
 
 
 @given(json_objects)

@@ -97,3 +97,12 @@ def test_an_answer_of_any_shape_is_flawed_and_raises_nothing(answer):
     assert naming.flaws(answer, "card", HANDLE, ISSUER, naming.published_keys(answer))
     assert naming.agent_key(answer) is None
     assert naming.card_link(answer) is None
+
+
+def test_routes_and_statements_are_spelled_as_the_specification_has_them():
+    assert naming.resolve_url("https://r", "a") == "https://r/api/resolve?handle=a"
+    assert naming.KEYS_PATH == "/api/registrar-key"
+    assert naming.WEBFINGER_PATH == "/.well-known/webfinger"
+    assert naming.webfinger("a", "href")["links"][0]["rel"] == "urn:pan:card"
+    assert naming.rehome_statement("a", "https://r", "now") == "pan-rehome-v1:a:https://r:now"
+    assert naming.DELEGATE_HEADER.lower() == "x-delegate-secret"

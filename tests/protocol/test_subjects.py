@@ -48,3 +48,27 @@ def test_only_the_relay_path_maps_back(relayed):
 )
 def test_wildcards(pattern, subject, covered):
     assert subjects.covers(pattern, subject) is covered
+
+
+def test_subjects_are_spelled_as_the_specification_has_them():
+    assert subjects.inbox("A") == "mesh.agent.A.inbox"
+    assert subjects.guarded_inbox("A") == "mesh.agent.A.inbox.guarded"
+    assert subjects.event("d", "t") == "mesh.event.d.t"
+    assert subjects.to_peer("mesh.agent.A.inbox", "acme") == "mesh.peer.acme.agent.A.inbox"
+    assert set(subjects.table()) >= {
+        "mesh.registry.register",
+        "mesh.registry.register.*",
+        "mesh.registry.deregister",
+        "mesh.registry.discover",
+        "mesh.registry.get.*",
+        "mesh.presence.get",
+        "mesh.task.*.update",
+        "mesh.task.*.stream",
+        "mesh.task.get.*",
+        "mesh.feed.*.*",
+        "mesh.feed.get",
+        "mesh.heartbeat.*",
+        "mesh.admission.guard",
+        "mesh.admission.unguard",
+        "mesh.rooms.*",
+    }

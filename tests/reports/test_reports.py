@@ -12,17 +12,17 @@ import click
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from meshwatch.checks.index import check_index
+from meshwatch.checks.harness.index import check_index
 from meshwatch.engine import clock, events
 from meshwatch.engine.board import Board
 from meshwatch.engine.options import LoopOptions
 from meshwatch.model.result import BUILT_IN, Drift, NodeResult, Status, Step, UnderTest
 from meshwatch.model.target import Target
 from meshwatch.model.timeline import Run
+from meshwatch.package_data import shipped
 from meshwatch.reports.metrics import Metrics
 from meshwatch.reports.structured import json_report, junit_report
 from meshwatch.reports.text import text_report
-from meshwatch.store.places import shipped
 from tests.support import make_result
 
 TOOLS = os.pathsep.join([os.environ["PATH"], str(Path(sys.executable).parent)])
@@ -57,7 +57,7 @@ def test_the_text_report():
         "✗ fail          c16  Title of c16  (REGRESSION, was pass)",
         "                     detail of c16",
         "                     b (2.9.10): fail",
-        "                     §4.6 https://dev.agentmesh.ai/spec.html#4-6-authentication-and-authorization",
+        "                     §4.6 https://agentmessaging.ai/spec.html#4-6-authentication-and-authorization",
         "",
         "1 pass, 1 env-skip, 1 fail, 1 regression, 1 lost coverage in 1.2 s",
     ]

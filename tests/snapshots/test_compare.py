@@ -1,6 +1,7 @@
 import pytest
 
 from meshwatch.model.result import Drift
+from meshwatch.protocol.keys import KeyPair
 from tests.snapshots.exchanges import Exchange, answering, drift
 
 ANSWER = "asker ← mesh.registry.get"
@@ -80,3 +81,15 @@ def test_traffic_without_a_history_is_drift_and_silence_is_not():
     assert drift(answering(1)).history == 0
     assert drift(Exchange()) is None
     assert drift(Exchange(), answering(1)).where.endswith("missing")
+
+
+@pytest.mark.parametrize("last", ["ab", "ba"])
+def test_senders_that_begin_alike_are_told_apart_by_what_they_send_later(last):
+    def exchange():
+        made, keys = Exchange(), [KeyPair.generate() for _ in last]
+        for key, word in [*zip(keys, "xx", strict=True), *zip(keys, last, strict=True)]:
+            made.us = key
+            made.ask({"said": word})
+        return made
+
+    assert drift(exchange(), exchange()) is None

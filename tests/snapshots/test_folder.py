@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from meshwatch.checks.nodes import merge_nodes
+from meshwatch.checks.harness.nodes import merge_nodes
 from meshwatch.engine.events import Notice
-from meshwatch.engine.standards import Standards
+from meshwatch.engine.expected import ExpectedResults
 from meshwatch.model.errors import InputError
 from meshwatch.model.result import Status
 from meshwatch.model.target import Target
@@ -115,7 +115,7 @@ def test_a_broken_file_is_named_and_left_alone(folder, old, new, said):
 
 
 def standards_of(folder):
-    return Standards(Target.build("mesh", "config", {"snapshots": folder}))
+    return ExpectedResults(Target.build("mesh", "config", {"snapshots": folder}))
 
 
 def test_a_missing_or_empty_folder_is_an_error(tmp_path):

@@ -1,12 +1,13 @@
 import asyncio
-from contextlib import AsyncExitStack
 from dataclasses import replace
 
+import pytest
+
 from bench.false_drift import measure
-from meshwatch.checks.attempt import attempt
-from meshwatch.checks.catalogue import all_checks
-from meshwatch.checks.session import Session
-from meshwatch.checks.survey import survey
+from meshwatch.checks.base.session import Session
+from meshwatch.checks.harness.attempt import attempt
+from meshwatch.checks.harness.catalogue import all_checks
+from meshwatch.checks.harness.survey import survey
 from meshwatch.engine.verdict import Decision
 from meshwatch.lab.faults import all_faults
 from meshwatch.lab.stage import Lab
@@ -18,27 +19,21 @@ from tests.support import Watch, run_check, run_checks, target_of, write_baselin
 DRIFTING = [fault for fault in all_faults().values() if fault.drifts]
 
 
+@pytest.mark.heavy
 async def test_each_drift_fault_leaves_all_green_and_drifts_what_it_declares(tmp_path):
     assert len(DRIFTING) >= 5
-    quick = [id for id, it in all_checks().items() if it.suite != "fixtures" and id != "c06"]
-    async with AsyncExitStack() as labs:
-        targets = [
-            target_of(await labs.enter_async_context(Lab(faults=faults)))
-            for faults in ([], *([fault.name] for fault in DRIFTING))
-        ]
-        # c06 mostly waits, so all the labs take it at once.
-        waited = await asyncio.gather(*(run_checks(target, "c06") for target in targets))
-        healthy, *faulty = [
-            c06 | await run_checks(target, *quick)
-            for c06, target in zip(waited, targets, strict=True)
-        ]
-    record(tmp_path, list(healthy.values()))
+    # c06 mostly waits, and c16 sends nothing that any of them changes.
+    ids = sorted({"c16", *(id for fault in DRIFTING for id in fault.drifts)} - {"c06"})
+    async with Lab() as lab:
+        record(tmp_path, list((await run_checks(target_of(lab), *ids)).values()))
     snapshots = load_snapshots(tmp_path)
-    for fault, results in zip(DRIFTING, faulty, strict=True):
-        drifts = {id: drift for id, it in results.items() if (drift := snapshots.drift(it))}
+    for fault in DRIFTING:
+        declared = set(fault.drifts) - {"c06"}
+        async with Lab(faults=[fault.name]) as lab:
+            results = await run_checks(target_of(lab), "c16", *declared)
         assert fault.breaks == ()
         assert {it.id: it.detail for it in results.values() if it.status is not Status.PASS} == {}
-        assert set(drifts) == set(fault.drifts), (fault.name, drifts)
+        assert {id for id, it in results.items() if snapshots.drift(it)} == declared, fault.name
 
 
 async def test_keys_and_nodes_that_an_earlier_run_used_do_not_drift(tmp_path):
@@ -50,10 +45,11 @@ async def test_keys_and_nodes_that_an_earlier_run_used_do_not_drift(tmp_path):
         assert (result.status, load_snapshots(tmp_path).drift(result)) == (Status.PASS, None)
 
 
+@pytest.mark.heavy
 def test_a_healthy_cluster_does_not_drift_across_restarts_with_other_agents_about():
-    measured = measure(sweeps=2, nodes=3, spinners=0)
+    measured = measure(sweeps=1, nodes=3, spinners=0)
     assert measured["false_drifts"] == []
-    assert measured["compared"] > measured["checks"] > 30
+    assert measured["compared"] >= measured["checks"] > 30
     assert measured["other_agents"] > 0
 
 

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from meshwatch.model.errors import InputError
-from meshwatch.model.result import Cause, Status
+from meshwatch.model.result import Cause, Failure, Status, Step
 from meshwatch.model.target import Target
-from meshwatch.store.baseline import load_baseline, record_results, update_baseline
+from meshwatch.store.baseline import load_baseline, record_results, update_baseline, waive
 from tests.support import make_result
 
 
@@ -115,3 +115,52 @@ def test_updates_at_the_same_time_lose_nothing(target):
         list(threads.map(lambda id: record_results(target, [make_result(id)], None, ""), ids))
     assert list(load_baseline(target).entries) == ids
     assert len(decisions(target)) == len(ids)
+
+
+def breaking(*rules, cause=Cause.VIOLATION):
+    steps = tuple(Step(rule, False, rule=rule, cause=cause) for rule in rules)
+    return make_result("c02", Status.FAIL, cause=cause, steps=steps)
+
+
+def test_an_older_red_is_narrowed_freely_and_widened_only_with_a_ruling(target):
+    target.baseline.write_text('{"c02": "fail"}')
+    assert load_baseline(target).known == {}
+    record_results(target, [breaking("a")], None, "")
+    assert load_baseline(target).known == {"c02": (Failure("a", Cause.VIOLATION),)}
+    assert record_results(target, [breaking("a")], None, "") == []
+    for wider in (breaking("a", "b"), breaking("a", cause=Cause.SILENCE)):
+        with pytest.raises(InputError, match="lowering c02 needs a ruling"):
+            record_results(target, [wider], None, "")
+    record_results(target, [make_result("c02")], None, "")
+    target.baseline.write_text('{"c02": "fail"}')
+    assert load_baseline(target).known == {}, "what was recorded before the pass is forgotten"
+
+
+def test_a_waived_failure_never_lowers_its_check(target):
+    record_results(target, [make_result("c02")], None, "")
+    forbidden = breaking("gate", cause=Cause.FORBIDDEN)
+    shown = load_baseline(target)
+    assert shown.waivable([forbidden, breaking("a")]) == ["gate"]
+    waived = waive(target, shown, ["gate"], "spec", "it is vague")
+    assert (waived.proposals([forbidden]), waived.waivable([forbidden])) == ([], [])
+    with pytest.raises(InputError, match="changed since it was shown"):
+        waive(target, shown, ["other"], "spec", "too late")
+
+
+@pytest.mark.parametrize(
+    ("lines", "complaint"),
+    [
+        ('Waived = [" Gate "]\r\nRuling = "Code"\r\nreason = "why"', None),
+        ('waived = ["gate"]', "line 2: gate: a waiver needs a ruling"),
+        ('waived = "gate"', "line 2: waived: it must be a list"),
+        ('known = ["c02 a wrong"]', 'line 2: c02 a wrong: a known failure is "CHECK RULE CAUSE"'),
+    ],
+)
+def test_decisions_that_were_edited_by_hand(target, lines, complaint):
+    log = target.baseline.with_name("expectations.decisions.toml")
+    log.write_bytes(f"\ufeff[[decision]]\r\n{lines}".encode())
+    if complaint is None:
+        assert list(load_baseline(target).waivers) == ["gate"]
+    else:
+        with pytest.raises(InputError, match=complaint):
+            load_baseline(target)

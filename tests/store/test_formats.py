@@ -3,17 +3,23 @@
 import shutil
 import sqlite3
 import tomllib
+from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
-from meshwatch.model.result import Status
+from meshwatch.engine.recall import recorded_verdict
+from meshwatch.model.errors import InputError
+from meshwatch.model.result import Cause, Failure, Status
 from meshwatch.model.target import Target
 from meshwatch.snapshots.folder import load_snapshots
+from meshwatch.store import history_format
 from meshwatch.store.baseline import load_baseline, record_results
 from meshwatch.store.bundle import read_bundle
 from meshwatch.store.config import load_config
 from meshwatch.store.history import History
+from meshwatch.verdict.decision import Reason
 from tests.store.test_history import RICH
 from tests.support import make_result
 
@@ -29,6 +35,45 @@ def test_a_history_and_a_bundle(stored):
         assert history.regression("c16") == (make_result("c16"), RICH)
         assert [run.red_nodes for run in history.runs("c16")] == [(), ("b",)]
         assert history.latencies_before(history.last_operator_marker()) == {"c16": 12}
+
+
+def test_the_reds_since_the_marker_of_format_1_still_roll_back(stored):
+    sqlite3.connect(stored / "history.db").executescript((stored / "history.sql").read_text())
+    for _ in ("as it is migrated", "afterwards"):
+        with closing(History(stored / "history.db")) as history:
+            verdict = recorded_verdict(history)
+            assert (verdict.kind, verdict.nodes) == (Reason.FORBIDDEN, ("b",))
+            assert history.evidence(verdict.runs[0].id) == RICH
+            assert history.last_operator_marker().after_run == 1
+
+
+def test_a_migration_that_fails_leaves_format_1_as_it_was(stored, monkeypatch):
+    db = sqlite3.connect(stored / "history.db")
+    db.executescript((stored / "history.sql").read_text())
+    before = list(db.iterdump())
+    monkeypatch.setattr(history_format, "pack", Mock(side_effect=OSError("disk full")))
+    with pytest.raises(InputError, match="disk full"):
+        History(stored / "history.db")
+    assert (list(db.iterdump()), db.execute("PRAGMA user_version").fetchone()) == (before, (1,))
+
+
+def test_a_history_a_bundle_and_decisions_of_format_2(tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("format-2"), tmp_path / "stored")
+    sqlite3.connect(folder / "history.db").executescript((folder / "history.sql").read_text())
+    bundle = read_bundle(folder / "bundle.json")
+    for history in (History(folder / "history.db"), bundle.history):
+        verdict = recorded_verdict(history)
+        assert (verdict.kind, verdict.checks) == (Reason.FORBIDDEN, ("c16",))
+        assert history.evidence(verdict.runs[0].id).status is Status.FAIL
+        assert [(it.text, it.after_run) for it in history.markers()] == [
+            ("deploy", 2),
+            ("baseline: c02 pass → fail, gate waived", 4),
+        ]
+        assert not history.damage
+    assert bundle.cover.runs == (4,)
+    baseline = load_baseline(Target("prod", "config", baseline=folder / "expectations.json"))
+    assert baseline.known == {"c02": (Failure("a", Cause.VIOLATION), Failure(None, Cause.SILENCE))}
+    assert baseline.waivers["gate"].reason == "only our VPN reaches it"
 
 
 def test_a_baseline_and_its_decisions(stored):

@@ -8,10 +8,10 @@ from unittest.mock import Mock
 from textual.events import Key
 from textual.keys import _character_to_key
 
-from meshwatch.checks.check import CheckInfo, Footprint
 from meshwatch.engine import clock, events
 from meshwatch.engine.options import LoopOptions
-from meshwatch.model.result import Message, Status, UnderTest
+from meshwatch.model.check_info import CheckInfo, Footprint
+from meshwatch.model.result import Cause, Message, Result, Status, UnderTest
 from meshwatch.model.target import Target
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.protocol import envelope, jsontext
@@ -20,16 +20,16 @@ from meshwatch.store.baseline import load_baseline
 from meshwatch.store.history import History
 from meshwatch.tui.app import ViewApp
 from meshwatch.tui.keys import Keymap
+from meshwatch.tui.live import LiveSource
 from meshwatch.tui.themes import Themes
-from meshwatch.tui.watch import Watch
-from tests.support import make_result
 
 PROD = Target("prod", "config", urls=("ws://127.0.0.1:1",))
+SUITES = {"c": "core", "t": "peering", "r": "rules", "w": "continuity", "f": "fixtures"}
 LONG_AGO = 1_700_000_000.0
 
 
 def check(id, title, *sections, under_test=UnderTest.BROKER, footprint=Footprint.CHEAP):
-    suite = {"c": "core", "t": "peering", "f": "fixtures"}[id[0]]
+    suite = SUITES[id[0]]
     return CheckInfo(id, suite, title, sections, under_test, footprint, 0, 30, "core", False, True)
 
 
@@ -37,13 +37,13 @@ CHECKS = (
     check("c01", "Events reach their subscribers", "6.6", "6.7"),
     check("c04", "A repeated request runs once", "5.5", under_test=UnderTest.AGENT),
     check("c16", "The broker refuses a stranger", "4.6", "18.2"),
-    check("c17", "A guest's credential is fenced", "EXT-6"),
+    check("c17", "A guest's credential is fenced", "EXT-99"),
     check("t03", "Peering subjects are reserved", "14.1"),
     check("t07", "A handle moves with its key", "naming 5.6", footprint=Footprint.LASTING),
 )
 
 
-class Played(Watch):
+class Played(LiveSource):
     """Its own monitor: it notes the orders it gets, and tells what the test has it tell."""
 
     def __init__(self, target=PROD, checks=CHECKS):
@@ -86,15 +86,22 @@ class Played(Watch):
         for event in told:
             self._listener(event)
 
-    def finish(self, id, status=Status.PASS, *, ago=0, **fields):
+    def finish(self, id, status=Status.PASS, *, ago=0, disturbed=False, **fields):
         self.runs += 1
         known = self.board.rows[id].check
         usual = {"title": known.title, "sections": known.sections, "under_test": known.under_test}
-        result = make_result(id, status, **usual | {"at": LONG_AGO + self.runs} | fields)
+        usual |= {"suite": known.suite, "at": LONG_AGO + self.runs, "detail": f"detail of {id}"}
+        usual |= {"cause": Cause.VIOLATION if status.is_red else None, "duration_ms": 12.0}
+        result = Result(id=id, status=status, **usual | fields)
         if result.counts:
-            self.history.add([(Run.of(result), result)])
-        self.tell(events.CheckFinished(result, Run.of(result), clock.now() - ago))
+            self.history.add([(Run.of(result, disturbed=disturbed), result)])
+        run = self.history.runs(id, limit=1)[0] if result.counts else Run.of(result)
+        self.tell(events.CheckFinished(result, run, clock.now() - ago))
         return result
+
+    def judge(self, verdict):
+        self.verdict_told = verdict
+        self.tell(events.VerdictChanged(verdict))
 
     def marker(self, text):
         self.history.mark(Marker(LONG_AGO + self.runs + 0.5, text))

@@ -1,8 +1,11 @@
+import json
 from dataclasses import replace
 
 from meshwatch.model.result import Cause, Drift, Message, Status, Step
 from meshwatch.model.timeline import Run
-from tests.tui.support import signed, viewing
+from meshwatch.protocol import envelope, frames
+from tests.tui.scene import KEY
+from tests.tui.support import LONG_AGO, signed, viewing
 
 BROKEN = Step("a stranger is refused", False, "a refusal", "admitted", (1,))
 
@@ -50,7 +53,46 @@ async def test_the_diff_shows_the_real_difference_and_leads_with_drift():
         await at.sees("last good", "first bad")
         assert at.text.index("drift at message 1") < at.text.index("last good")
         removed = [line[3:48].strip() for line in at.lines if line.startswith(" - ")]
-        assert removed == ["✓ pass", '"state": "done"']
+        assert removed == ['"state": "done"']
+
+
+async def test_the_diff_passes_over_times_and_numbers_that_differ_between_passes():
+    async with viewing(size=(100, 40)) as at:
+        for run, status in enumerate([Status.PASS, Status.PASS, Status.FAIL]):
+            payload = {"uptime": 17 + run, "limit": 9 if status.is_red else 5}
+            payload |= {"last_seen": int(LONG_AGO * 1000) + 7 + run // 2}
+            at.watch.finish("c01", status, messages=(signed(payload=payload),))
+        await at.look()
+        await at.press("enter", "3")
+        await at.sees("last good")
+        removed = [line[3:48].strip() for line in at.lines if line.startswith(" - ")]
+        assert removed == ['"limit": 5,']
+
+
+async def test_the_diff_is_of_the_failure_shown_and_not_of_an_earlier_silence():
+    async with viewing() as at:
+        at.watch.finish("c01")
+        at.watch.finish("c01", Status.ERROR, cause=Cause.SILENCE)
+        at.watch.finish("c01", Status.FAIL, steps=(BROKEN,))
+        await at.look()
+        await at.press("enter", "3")
+        await at.sees("this run", "seen admitted")
+
+
+async def test_a_0_4_frame_is_told_in_a2a_terms_with_its_flaw():
+    frame = frames.call(KEY, KEY.public, "GetTask", {"id": "t-1"})
+    flawed = envelope.sign(frame | {"task_id": "t-1"}, KEY)
+    messages = [replace(signed(n), body=json.dumps(it)) for n, it in enumerate([frame, flawed])]
+    async with viewing(size=(100, 40)) as at:
+        at.watch.finish("c01", messages=tuple(messages))
+        await at.look()
+        await at.press("enter", "2")
+        assert "GetTask of task t-1" in at.cursor
+        await at.press("enter")
+        await at.sees("✓ The signature verifies.", "A2A: GetTask of task t-1")
+        assert "not a proper" not in at.text
+        await at.press("tab")
+        await at.sees("not a proper 0.4 frame: a 0.4 frame must not carry `task_id`")
 
 
 async def test_the_history_sets_runs_against_the_marker_and_opens_them():

@@ -4,10 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from meshwatch.model.result import Status
+from meshwatch.engine import events
+from meshwatch.model.result import Cause, Status, Step
 from meshwatch.snapshots.folder import load_snapshots, record
-from meshwatch.store.baseline import baseline_path
+from meshwatch.store.baseline import baseline_path, load_baseline
+from meshwatch.verdict.decision import Decision, Verdict
 from tests.support import make_result, write_baseline
+from tests.tui.scene import STRANGER
 from tests.tui.support import PROD, Played, signed, viewing
 
 
@@ -39,7 +42,8 @@ async def test_reflexes_write_nothing(baseline):
     assert (list(baseline.parent.iterdir()), baseline.read_bytes()) == ([baseline], before)
 
 
-async def test_a_downgrade_needs_a_ruling_and_a_reason_and_the_list_is_frozen(baseline):
+@pytest.mark.parametrize("ending", [["enter"], ["tab", "enter"]])
+async def test_a_downgrade_needs_a_ruling_and_a_reason_and_the_list_is_frozen(baseline, ending):
     async with viewing() as at:
         await regress(at)
         await at.press("u")
@@ -47,14 +51,41 @@ async def test_a_downgrade_needs_a_ruling_and_a_reason_and_the_list_is_frozen(ba
         at.watch.finish("t03")
         await at.press("tab", "tab", "space", "shift+tab", "enter")
         await at.sees("needs a ruling")
-        await at.press("tab", "tab", "right", "space", "tab", *"why", "enter")
+        await at.press("right", "space", "tab", "enter")
         await at.sees("(•) spec")
         assert json.loads(baseline.read_text())["c16"] == "pass"
-        await at.press("tab", "tab", "enter")
+        await at.press(*"why", *ending)
         await at.is_told("Recorded 2 changes")
     assert json.loads(baseline.read_text()) == {"c01": "pass", "c16": "fail", "zz": "fail"}
     (decision,) = tomllib.loads(baseline.with_suffix(".decisions.toml").read_text())["decision"]
     assert (decision["ruling"], decision["reason"]) == ("spec", "why")
+
+
+async def test_one_forbidden_rule_is_waived_deliberately_and_can_be_taken_back(
+    baseline, fixed_rules
+):
+    before = baseline.read_bytes()
+    step = Step("no", False, rule=STRANGER.id, cause=Cause.FORBIDDEN)
+    async with viewing() as at:
+        at.watch.finish("c16", Status.FAIL, cause=Cause.FORBIDDEN, steps=(step,))
+        at.watch.judge(Verdict(Decision.ROLL_BACK, "c16"))
+        await at.look()
+        await at.press("u")
+        await at.sees(f"[ ] waive {STRANGER.id}: a", "pass → fail (waives nothing)")
+        await at.press("tab", "tab", "space", "shift+tab", "enter")
+        await at.sees("needs a ruling")
+        await at.press("space", "tab", *"a dev broker", "enter")
+        await at.is_told("The ROLL BACK stands until your next marker.")
+        assert (list(load_baseline(PROD).waivers), baseline.read_bytes()) == ([STRANGER.id], before)
+
+        at.watch.tell(events.BaselineLoaded(load_baseline(PROD)))
+        await at.sees("1 waived")
+        await at.press("i")
+        await at.sees(f"{STRANGER.id}: a dev broker")
+        await at.press("escape", "u", "tab", "tab", "space")
+        await at.sees("[x] stop waiving")
+        await at.press("shift+tab", "enter")
+        await at.until(lambda: not load_baseline(PROD).waivers)
 
 
 async def test_a_baseline_that_changed_meanwhile_is_left_alone(baseline):
@@ -92,12 +123,16 @@ async def test_drift_is_accepted_only_with_a_reason_and_keeps_the_earlier_histor
         await at.press("a")
         assert at.said == ["nothing has drifted"]
         at.watch.finish("c01", messages=new.messages, drift=load_snapshots(folder).drift(new))
+        unrecorded = at.watch.finish("c04", messages=new.messages)
+        at.watch.finish(
+            "c04", messages=new.messages, drift=load_snapshots(folder).drift(unrecorded)
+        )
         await at.sees("a accept drift")
         await at.press("a", "tab", "enter")
-        await at.sees("[ ] c01", "nothing is selected")
-        await at.press("tab", "space", "shift+tab", "enter")
+        await at.sees("[ ] c01", "[ ] c04  it has no recording yet", "nothing is selected")
+        await at.press("space", "shift+tab", "enter")
         await at.until(lambda: "nothing is selected" not in at.text)
         assert load_snapshots(folder).drift(new)
-        await at.press("tab", "tab", *"v2", "tab", "tab", "enter")
+        await at.press(*"v2", "enter")
         await at.is_told("Accepted c01")
     assert [load_snapshots(folder).drift(it) for it in (old, new)] == [None, None]

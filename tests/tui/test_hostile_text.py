@@ -8,7 +8,7 @@ from meshwatch.model.mesh import MeshFacts, Server
 from meshwatch.model.result import Drift, Message, NodeResult, Status, Step, Traffic
 from meshwatch.store.baseline import Baseline
 from meshwatch.store.bundle import read_bundle, write_bundle
-from meshwatch.tui.replay import Replay
+from meshwatch.tui.bundle import BundleSource
 from tests.tui.support import PROD, Played, viewing
 
 NASTY = "[/x][@click=app.quit]\x1b]52;c;aGk=\x07\x9b2J\u202e\r\n\t\x00宽[/"
@@ -88,5 +88,5 @@ async def test_from_a_bundle(tmp_path):
         entry["run"]["check"] = NASTY + entry["run"]["check"]
         entry["result"] |= {"title": HOSTILE, "suite": HOSTILE, "sections": [HOSTILE, ""]}
     path.write_text(json.dumps(bundle))
-    async with viewing(Replay(read_bundle(path))) as at:
+    async with viewing(BundleSource(read_bundle(path))) as at:
         await tour(at)

@@ -21,6 +21,13 @@ async def test_a_remapped_key_works_and_shows_in_the_hints_and_the_help():
         await at.sees("f5 t             Rerun this check")
 
 
+async def test_a_config_keeps_a_key_that_a_newer_action_has_by_default():
+    async with viewing(keys=keymap('rerun = "b"', 'pause = "F"')) as at:
+        await at.press("b", "F", "ctrl+p", *"tree by", "enter")
+        assert at.watch.orders == [("rerun", "c01"), ("pause", True)]
+        await at.sees("kept")
+
+
 @pytest.mark.parametrize(
     ("line", "problem"),
     [

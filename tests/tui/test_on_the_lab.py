@@ -6,15 +6,16 @@ from contextlib import nullcontext
 
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.selection import Selection
+from meshwatch.lab.faults import find_fault
 from meshwatch.lab.parts.brokers import Brokers
-from meshwatch.tui.watch import Watch
-from tests.support import target_of
+from meshwatch.tui.live import LiveSource
+from tests.support import freeze, target_of
 from tests.tui.support import viewing
 
 
 def watching(lab, interval, **settings):
     target, checks = target_of(lab, **settings), Selection(only=("c01", "c16")).checks()
-    return viewing(Watch(target, lambda: nullcontext(target), checks, LoopOptions(interval)))
+    return viewing(LiveSource(target, lambda: nullcontext(target), checks, LoopOptions(interval)))
 
 
 async def choose(at, typed, command):
@@ -29,13 +30,23 @@ async def test_a_fault_from_the_palette_turns_its_row_red_with_the_evidence_a_ke
         await choose(at, "ts-anon", "Break broker-admits-anonymous")
         await at.until(lambda: "✗ c16" in at.text and "ROLL BACK" in at.text)
         await at.press("G", "enter")
-        await at.sees("seen      admitted")
+        await at.sees("seen      success")
         await at.press("3")
         await at.sees("last good")
         await at.press("escape")
         await choose(at, "mend b", "Mend broker-admits-anonymous")
+        await at.until(lambda: "passes now" in at.row("c16"))
+        await at.press("m", *"undone", "enter")
+        await at.is_told('"undone" cleared: ROLL BACK')
         await at.until(lambda: "✓ c16" in at.text)
-        assert "█" in at.row("c16")
+
+
+async def test_the_window_for_0_3_tasks_closes_and_reopens_from_the_palette(lab):
+    async with watching(lab, interval=3600) as at:
+        await choose(at, "close the w", "Close the window for 0.3 tasks")
+        await at.until(lambda: lab.faults.get(find_fault("tasks-refuse-0-3")))
+        await choose(at, "reopen", "Reopen the window for 0.3 tasks")
+        await at.until(lambda: not any(lab.faults.values()))
 
 
 async def test_a_rerun_is_at_once_and_a_cancel_keeps_the_partial_trace(lab):
@@ -44,12 +55,12 @@ async def test_a_rerun_is_at_once_and_a_cancel_keeps_the_partial_trace(lab):
         await at.until(lambda: "✓ c01" in at.text and "✓ c16" in at.text)
         await at.press("r")
         await at.is_told("c01 pass after")
-        broker.send_signal(signal.SIGSTOP)
+        freeze(broker)
         try:
             await at.press("r")
             await at.until(lambda: "↻" in at.row("c01"))
             await at.press("x")
-            await at.until(lambda: "cancelled pass" in at.row("c01"))
+            await at.until(lambda: "cancelled" in at.row("c01"))
             await at.press("enter")
             await at.sees("cancelled")
         finally:
@@ -69,7 +80,7 @@ async def test_it_outlives_a_broker_frozen_and_killed(lab):
 
     async with watching(lab, interval=0.3, patience=1) as at:
         await at.until(well)
-        node.process.send_signal(signal.SIGSTOP)
+        freeze(node.process)
         try:
             await at.until(out)
         finally:

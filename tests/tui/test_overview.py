@@ -1,58 +1,132 @@
 from meshwatch.engine import clock, events
 from meshwatch.model.result import BUILT_IN, Cause, Drift, NodeResult, Status
+from meshwatch.model.timeline import Marker, Run
 from meshwatch.store.baseline import baseline_path
+from meshwatch.verdict.decision import Decision, Reason, because_of
 from tests.support import write_baseline
-from tests.tui.support import PROD, Played, check, viewing
+from tests.tui import scene
+from tests.tui.scene import KEY, MANY_CHECKS
+from tests.tui.support import PROD, SUITES, Played, viewing
+
+LONG = 100_000
 
 
-async def test_a_row_says_in_words_all_that_qualifies_its_status():
+def words(line):
+    return " ".join(line.split())
+
+
+async def test_a_row_has_one_state_and_at_most_one_qualifier():
     baseline_path(PROD).parent.mkdir(parents=True)
     write_baseline(baseline_path(PROD), c17="pass", t03="fail")
     async with viewing(size=(110, 24)) as at:
         assert "waiting" in at.row("c01")
         assert "on request" in at.row("t07")
         watch = at.watch
-        watch.finish("c01", ago=45, drift=Drift("message 2", "a", "b", 1))
-        watch.finish("c04", builds={"agent": BUILT_IN})
+        watch.finish("c01", ago=LONG, drift=Drift("message 2", "a", "b", 1))
+        watch.finish("c04", ago=LONG, builds={"agent": BUILT_IN})
         for status in (Status.PASS, Status.FAIL, Status.PASS):
             watch.finish("c16", status)
         watch.finish("c17", Status.SKIP, detail="no sandbox")
-        watch.finish("t03", Status.FAIL)
+        watch.finish("t03", Status.FAIL, detail=f"{KEY.public} got in")
         watch.tell(events.CheckDeferred("c04", "throttled: 429"))
         watch.tell(events.CheckStarted("c16", clock.now() - 7), events.CheckStarted("t07", 0))
         await at.look()
-        assert "drift stale pass" in at.row("c01")
-        assert "40 s" in at.row("c01")
-        assert "built-in throttled pass" in at.row("c04")
-        assert all(it in at.row("c16") for it in ("↻ ✓", "flapping pass", "▁█▁", "7 s", "§18.2"))
-        assert "lost env-skip no sandbox" in at.row("c17")
-        assert "known fail" in at.row("t03")
+        assert words(at.row("c01")).endswith("drift b, where a was recorded, at message 2 stale")
+        assert "· c04 stale A repeated request runs once throttled" in words(at.row("c04"))
+        assert "built-in" not in at.row("c04")
+        assert all(it in at.row("c16") for it in ("↻ ✓", "pass", "flapping", "▁█▁", "§4.6"))
+        assert words(at.row("c17")) == "○ c17 lost no longer checked: no sandbox"
+        assert words(at.row("t03")) == "✗ t03 fail UA5WUJ…TYM5 got in known"
         assert "running" in at.row("t07")
+        await at.press("G", "k", "c")
+        assert f"{KEY.public} got in" in at.app.clipboard
 
 
-async def test_a_refresh_moves_neither_cursor_nor_folds_nor_scroll():
-    checks = [check(f"{suite}{n:02}", "A rule") for suite in "fct" for n in range(20)]
-    nodes = tuple(NodeResult(name, "ws://b", "2.9", Status.PASS) for name in "abc")
-    async with viewing(Played(checks=checks)) as at:
-        await at.press("space", "pagedown", "pagedown", "k", "k")
+async def test_every_suite_stays_in_sight_however_much_is_red():
+    async with viewing(Played(checks=MANY_CHECKS)) as at:
+        scene.healthy(at.watch)
+        await at.look()
+        assert not any(map(at.row, at.watch.board.rows))
+        for id in list(at.watch.board.rows)[:60]:
+            at.watch.finish(id, Status.ERROR)
+        cause = at.watch.finish("f11", Status.FAIL)
+        at.watch.judge(because_of([Run.of(cause)], Decision.ROLL_BACK, Reason.REGRESSED, "f11"))
+        await at.sees(*(f"▶ {suite}" for suite in SUITES.values()), "28 red", "more folded")
+        await at.until(lambda: at.row("f11") and at.row("c01") and "▶ fixtures" in at.text)
+        assert "▶ core" in at.cursor
+
+
+async def test_news_moves_no_cursor_and_undoes_no_fold():
+    async with viewing(Played(checks=MANY_CHECKS)) as at:
+        scene.healthy(at.watch)
+        at.watch.finish("t05", Status.FAIL)
+        await at.look()
+        await at.press("left", "n")
+        at.watch.finish("c03", Status.FAIL)
+        at.watch.finish("t05")
+        await at.sees("27/28 pass · 1 red")
+        assert "✓ t05" in at.cursor
+        assert not at.row("c03")
+
+        await at.press("G", "k", "k", "space", "pagedown", "pagedown", "k", "k")
+        await at.pilot.pause()
         cursor, position = at.cursor, at.lines.index(at.cursor)
-        at.watch.finish("f03", Status.FAIL)
-        at.watch.finish("c00", nodes=nodes)
+        at.watch.finish("t01", Status.FAIL)
         await at.look()
         await at.pilot.pause()
         assert at.lines[position] == cursor
-        await at.press("g")
-        assert "▶ fixtures  0/20 pass · 1 red" in at.cursor
 
 
-async def test_each_broker_has_a_row_that_folds():
+async def test_after_a_mend_n_leads_to_the_run_behind_the_verdict():
+    async with viewing(Played(checks=MANY_CHECKS)) as at:
+        scene.broken(at.watch)
+        at.watch.finish("c16", detail="all is well again")
+        await at.look()
+        await at.sees("m clears this", "✗ fail    node-2")
+        assert words(at.row("c16")).startswith("✗ c16 fail node-2 admitted a login")
+        assert "passes now" in at.row("c16")
+        await at.press("j", "n", "enter")
+        await at.sees("seen      a welcome", "latest ✓ pass")
+        await at.press("escape", "n")
+        assert "c01" in at.cursor
+        await at.press("m")
+        await at.sees("clears the ROLL BACK")
+        at.watch.tell(events.Marked(Marker(1, "undone"), at.watch.verdict_told))
+        await at.is_told('"undone" cleared: ROLL BACK  node-2 admitted')
+
+
+async def test_one_key_shows_the_rules_by_section_and_their_steps(fixed_rules, monkeypatch):
+    monkeypatch.setenv("BROWSER", "any")
+    monkeypatch.setattr("webbrowser.open", (opened := []).append)
+    async with viewing(Played(checks=MANY_CHECKS)) as at:
+        scene.broken(at.watch)
+        await at.look()
+        await at.press("n", "b")
+        assert words(at.cursor) == "▌ ✗ §4.6 broken a login with no credential was admitted"
+        await at.press("j", "o", "j", "enter")
+        await at.is_told("no check here asserts this rule: it is local")
+        await at.until(lambda: opened)
+        assert opened[0].endswith("#4-8-credential-lifecycle")
+        await at.press("/", *"9.6", "enter", "enter")
+        await at.sees("r09  Presence follows", "beats-count")
+        at.watch.finish("r09", ago=LONG, steps=(scene.held("beats-count"),))
+        await at.press("escape")
+        await at.sees("0/1 kept · 1 stale")
+        await at.press("escape", "b")
+        assert "r09" in at.cursor
+
+
+async def test_only_a_red_broker_has_a_row_until_its_check_is_unfolded():
     nodes = (
         NodeResult("east", "ws://a", "2.9.10", Status.PASS),
         NodeResult("west", "ws://b", "2.10.1", Status.FAIL),
     )
     async with viewing() as at:
         at.watch.finish("c01", Status.FAIL, nodes=nodes)
-        await at.sees("├ ✓ east 2.9.10", "└ ✗ west 2.10.1")
+        await at.sees("✗ fail    west")
+        assert "east" not in at.text
+        await at.press("right")
+        await at.sees("✓ pass    east  2.9.10")
         await at.press("j", "j", "r", "space")
         assert at.watch.orders == [("rerun", "c01")]
         assert "west" not in at.text
@@ -73,7 +147,7 @@ async def test_the_filter_takes_ids_words_and_sections_and_lands_on_the_first_ma
         await at.press("/", "z", "escape")
         assert at.row("t03")
         await at.press("/", "z", "enter", "r", "enter", "space", "n")
-        assert "No check matches." in at.text
+        assert "Nothing matches." in at.text
         await at.press("escape")
         assert all(map(at.row, at.watch.board.rows))
         assert at.watch.orders == []
@@ -82,7 +156,7 @@ async def test_the_filter_takes_ids_words_and_sections_and_lands_on_the_first_ma
 async def test_reds_are_found_inside_folds_and_shown_alone():
     async with viewing() as at:
         await at.press("n")
-        assert at.said == ["No check is red."]
+        assert at.said == ["Nothing is red, slow or lost."]
         at.watch.finish("c16", Status.FAIL)
         at.watch.finish("t03", Status.ERROR)
         await at.press("space")
@@ -114,6 +188,20 @@ async def test_keys_reach_the_monitor():
         assert "cancelled" in at.row("c01")
 
 
+async def test_a_rerun_that_was_throttled_is_not_called_cancelled():
+    async with viewing() as at:
+        await at.press("r")
+        at.watch.finish("c01", Status.SKIP, cause=Cause.THROTTLED)
+        await at.is_told("c01 throttled")
+
+
+async def test_a_marker_without_a_text_is_refused_aloud():
+    async with viewing() as at:
+        await at.press("m", "enter")
+        await at.is_told("No marker was dropped")
+        assert at.watch.orders == []
+
+
 async def test_sections_are_links_only_where_there_is_a_page(monkeypatch):
     opened = []
     monkeypatch.setenv("BROWSER", "any")
@@ -127,7 +215,7 @@ async def test_sections_are_links_only_where_there_is_a_page(monkeypatch):
         await at.until(lambda: len(opened) == 2)
         assert [url.split("#")[1][:4] for url in opened] == ["4-6-", "18-2"]
         await at.press("j", "o")
-        await at.is_told("no section of c17 has a public page")
+        await at.is_told("EXT-99 has no public page")
 
 
 async def test_without_a_desktop_the_link_is_copied(monkeypatch):

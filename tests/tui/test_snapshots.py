@@ -1,84 +1,84 @@
-"""How the screens look. `pytest --snapshot-update` redraws them."""
+"""How each screen looks, at both sizes. `pytest --snapshot-update` redraws them."""
 
 import time
+from unittest.mock import Mock
 
 import pytest
 
-from meshwatch.engine import clock, events
-from meshwatch.model.mesh import MeshFacts
-from meshwatch.model.result import BUILT_IN, Message, NodeResult, Status, Step, Traffic
-from meshwatch.store.baseline import Baseline
-from tests.tui.support import Operator, Played, make_app
+from meshwatch.engine import clock
+from tests.tui import scene
+from tests.tui.support import LONG_AGO, Operator, Played, make_app, viewing
 
-CONTROL = Step("our credential is admitted", True, "admitted", "admitted", (0,))
-REFUSAL = "no credential is refused"
+SIZES = pytest.mark.parametrize("size", [(80, 24), (160, 45)], ids=["80x24", "160x45"])
+# Each screen, and the keys that lead to it from the one before.
+TOUR = {
+    "first": "",
+    "cause": "n",
+    "steps": "enter",
+    "envelopes": "2",
+    "envelope": "enter",
+    "diff": "escape 3",
+    "history": "4",
+    "by section": "escape b",
+    "fleet": "b F",
+    "info": "escape i",
+    "help": "escape question_mark",
+    "baseline": "escape u",
+    "marker": "escape m",
+    "palette": "escape ctrl+p",
+    "console": "escape s",
+}
 
 
-@pytest.fixture
-def still_clock(monkeypatch):
+@pytest.fixture(autouse=True)
+def still_clock(monkeypatch, fixed_rules):
     with monkeypatch.context() as patch:
         patch.setattr(clock, "now", lambda: 1000.0)
+        patch.setattr("meshwatch.tui.live.time", Mock(time=lambda: LONG_AGO + 300))
         patch.setenv("TZ", "UTC")
         time.tzset()
         yield
     time.tzset()
 
 
-def regress(watch):
-    def exchange(answer):
-        return (Message(0, 2.5, "in", "note", "stranger", "connect", answer),)
-
-    passes = dict.fromkeys(("c01", "c04", "c16", "t03"), Status.PASS)
-    watch.tell(events.BaselineLoaded(Baseline(watch.board.baseline.path, entries=passes)))
-    for _ in range(4):
-        watch.finish("c01")
-        watch.finish("c04", builds={"agent": BUILT_IN})
-        held = Step(REFUSAL, True, "refused", "refused")
-        watch.finish("c16", steps=(CONTROL, held), messages=exchange("refused"))
-    watch.finish("c17", Status.SKIP, detail="no sandbox")
-    watch.finish("t03", ago=90)
-    watch.marker("deploy 0.6.2")
-    watch.finish(
-        "c16",
-        Status.FAIL,
-        detail="a stranger was admitted",
-        steps=(CONTROL, Step(REFUSAL, False, "refused", "admitted", (0,))),
-        messages=exchange("admitted"),
-        nodes=tuple(
-            NodeResult(name, f"wss://{name}.test", "2.9.10", status)
-            for name, status in (("a", Status.PASS), ("b", Status.FAIL))
-        ),
-    )
-    incident = events.Incident("broker", ("c16",), ("b",), "a stranger was admitted")
-    watch.tell(
-        events.MeshSurveyed(MeshFacts(parts={"sandbox": False})),
-        events.SweepFinished(214, 900, 998),
-        events.Spent(Traffic(5120, 2_400_000), {}),
-        events.IncidentsChanged((incident,), ()),
-        events.VerdictChanged(events.Verdict(events.Decision.ROLL_BACK, "c16 regressed on b")),
-    )
+async def settled(at):
+    await at.pilot.pause(0.15)  # The preview follows the cursor after a moment.
+    await at.app.workers.wait_for_complete()
+    at.app.clear_notifications()
+    await at.pilot.pause()
+    return "\n".join(line.rstrip() for line in at.lines)
 
 
-@pytest.mark.parametrize(
-    ("size", "keys"),
-    [
-        pytest.param((80, 24), "n", id="narrow"),
-        pytest.param((140, 24), "n", id="wide"),
-        pytest.param((80, 24), "n enter 3", id="diff"),
-        pytest.param((80, 24), "n enter 4", id="history"),
-        pytest.param((80, 24), "u", id="baseline"),
-    ],
-)
-def test_a_regression(snap_compare, still_clock, size, keys):
-    watch = Played()
+@SIZES
+async def test_every_screen_of_a_bad_rollout(snapshot, size):
+    async with viewing(Played(checks=scene.MANY_CHECKS), size=size) as at:
+        scene.broken(at.watch)
+        await at.look()
+        for name, keys in TOUR.items():
+            await at.press(*keys.split())
+            assert await settled(at) == snapshot(name=name)
+
+
+@SIZES
+@pytest.mark.parametrize("stage", [scene.healthy, scene.waiting])
+async def test_the_first_screen_before_it(snapshot, size, stage):
+    async with viewing(Played(checks=scene.MANY_CHECKS), size=size) as at:
+        stage(at.watch)
+        await at.look()
+        assert await settled(at) == snapshot
+
+
+@SIZES
+def test_the_colours(snap_compare, size):
+    watch = Played(checks=scene.MANY_CHECKS)
 
     async def play(pilot):
         at = Operator(pilot)
         await at.until(lambda: watch.board.baseline)
-        regress(watch)
+        scene.broken(watch)
         await at.look()
-        await at.press(*keys.split())
-        await at.app.workers.wait_for_complete()
+        await at.press("n")
+        await settled(at)
 
     try:
         assert snap_compare(make_app(watch), terminal_size=size, run_before=play)

@@ -26,7 +26,7 @@ def contrast(*colours):
 
 @pytest.mark.parametrize("name", ["dark", "light", "high-contrast", "colour-blind-safe"])
 def test_every_shipped_tone_is_legible_on_every_ground(name):
-    colours = Themes().all[name].hex
+    colours = Themes().all[name].values
     for tone in ("foreground", *TONES):
         for ground in ("background", "surface", "cursor"):
             assert contrast(colours[tone], colours[ground]) >= 4.5, (tone, ground)
@@ -35,7 +35,7 @@ def test_every_shipped_tone_is_legible_on_every_ground(name):
 def test_a_theme_of_ones_own_needs_only_what_differs():
     write_theme(b'\xef\xbb\xbfDark = false \r\n Pass = " #0000FF "\r\n')
     themes = Themes(" MINE")
-    assert themes.all[themes.first].hex == themes.all["light"].hex | {"pass": "#0000FF"}
+    assert themes.all[themes.first].values == themes.all["light"].values | {"pass": "#0000FF"}
 
 
 @pytest.mark.parametrize(

@@ -4,15 +4,19 @@ import asyncio
 import logging
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self
 
 from meshwatch import __version__
 from meshwatch.agent import mailbox
 from meshwatch.agent.call import Call, Handler, StreamHandler
 from meshwatch.agent.client import Client
+from meshwatch.agent.operations import Operations, starts_work
 from meshwatch.agent.streams import StreamReader, StreamWriter
 from meshwatch.model.text import brief
-from meshwatch.protocol import accept, envelope, subjects
+from meshwatch.protocol import accept, cancel, envelope, frames, subjects
+from meshwatch.protocol.a2a import objects
+from meshwatch.protocol.dialect import V0_4
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.inbound import Gate, Refusal
 from meshwatch.protocol.jsontext import Json, dig
@@ -41,6 +45,7 @@ class Agent:
 
     writer = StreamWriter
     reader = StreamReader
+    operations_kind = Operations
 
     def __init__(self, client: Client, node: KeyPair | None = None) -> None:
         self.client = client
@@ -48,6 +53,11 @@ class Agent:
         self.node = node or client.key
         self.offerings: dict[str, Handler] = {}
         self.streams: dict[str, StreamHandler] = {}
+        self.tasks: dict[str, Handler] = {}
+        """Offerings whose 0.4 messages start a task. One with `hold` in its input stays open."""
+        self.unaffordable: set[str] = set()
+        """Offerings that it refuses at admission."""
+        self.operations = self.operations_kind(client)
         self.public: Json = {}
         """The manifest's public block, which `describe` serves."""
         self.guarded = False
@@ -176,15 +186,47 @@ class Agent:
         return {"agent_id": self.id, "public": self.public}
 
     async def serve(self, call: Call) -> None:
-        """Answer an admitted request."""
-        await self.accept(call)
+        """Answer a request that has passed the protections."""
+        if call.is_a2a and len(offered := [*(self.offerings | self.tasks)]) == 1:
+            call = replace(call, implied=offered[0])  # a2a 12.1
         try:
-            if call.asks_for("stream") and call.offering in self.streams:
+            if call.is_a2a and not await self.operate(call):
+                return None
+            if call.offering == cancel.OFFERING and call.offering not in self.offerings:
+                return await self.cancel(call)
+            self.admit(call)
+            await self.accept(call)
+            if call.is_a2a and call.offering in self.tasks:
+                output, hold = await self.tasks[call.offering](call), bool(dig(call.input, "hold"))
+                started = await self.operations.start(call.envelope, output, hold=hold)
+                await self.send(call, self.operations.answer(call.envelope, started))
+            elif call.asks_for("stream") and call.offering in self.streams:
                 await self.stream(call, self.streams[call.offering])
             else:
                 await self.complete(call, await self.handler(call)(call))
         except ProtocolError as failure:
             await self.fail(call, failure.error)
+
+    async def operate(self, call: Call) -> bool:
+        """Answer a 0.4 call that needs no handler. Gives whether it is work for one."""
+        if refusal := frames.refusal(call.envelope):
+            raise refusal
+        if not starts_work(call.envelope):
+            result = await self.operations.perform(call.envelope)
+            await self.send(call, self.operations.answer(call.envelope, result))
+            return False
+        if call.offering not in (offered := [*(self.offerings | self.tasks)]):
+            raise frames.error("InvalidParamsError", "name an offering", offerings=offered)
+        return True
+
+    async def cancel(self, call: Call) -> None:
+        """Its 0.3 tasks are streams, which it does not keep, so it knows none to cancel."""
+        cancel.Cancel.read(call.input)
+        raise ProtocolError("TASK_NOT_FOUND", "this agent has no such task")
+
+    def admit(self, call: Call) -> None:
+        if call.offering in self.unaffordable:
+            raise ProtocolError("BUDGET_INSUFFICIENT", "this work fits no budget")
 
     def handler(self, call: Call) -> Handler:
         if call.offering not in self.offerings:
@@ -192,7 +234,7 @@ class Agent:
         return self.offerings[call.offering]
 
     async def accept(self, call: Call) -> None:
-        key, dialect = self.client.key, self.client.dialect
+        key, dialect = self.client.key, V0_4 if call.is_a2a else self.client.dialect
         if signal := accept.first_reply(call.envelope, key, dialect, mailbox=call.drained):
             await self.send(call, signal)
 
@@ -210,10 +252,19 @@ class Agent:
             await writer.end()
 
     async def complete(self, call: Call, output: Any) -> None:
-        await self.respond(call, payload={"status": "completed", "output": output})
+        if call.is_a2a:
+            said = {"message": objects.message(output, "ROLE_AGENT")}
+            await self.send(call, self.operations.answer(call.envelope, said))
+        else:
+            await self.respond(call, payload={"status": "completed", "output": output})
 
     async def fail(self, call: Call, error: Json) -> None:
-        await self.respond(call, payload={"status": "failed"}, error=error)
+        if call.is_a2a:
+            await self.send(
+                call, envelope.answer(call.envelope, self.client.key, V0_4, error=error)
+            )
+        else:
+            await self.respond(call, payload={"status": "failed"}, error=error)
 
     async def respond(self, call: Call, **members: Any) -> None:
         key, dialect = self.client.key, self.client.dialect

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from meshwatch.protocol.dialect import requested_offering
+from meshwatch.protocol.dialect import OFFERING_MEMBERS, V0_4, requested_offering
 from meshwatch.protocol.jsontext import Json, dig
 
 
@@ -17,6 +17,8 @@ class Call:
     """It came live through the admission relay."""
     drained: bool = False
     """It came out of the mailbox."""
+    implied: str = ""
+    """The offering that serves it if it names none."""
 
     @property
     def sender(self) -> str:
@@ -24,11 +26,17 @@ class Call:
 
     @property
     def offering(self) -> str:
-        return str(requested_offering(self.envelope.get("payload")) or "")
+        return str(requested_offering(self.envelope.get("payload")) or self.implied)
 
     @property
     def input(self) -> Any:
-        return dig(self.envelope, "payload", "input")
+        return V0_4.input_of(self.envelope)  # It reads either wire.
+
+    @property
+    def is_a2a(self) -> bool:
+        """The channel's own requests, such as the probe, keep their old payload on wire 0.4."""
+        payload = self.envelope.get("payload")
+        return V0_4.wrote(self.envelope) and not any(dig(payload, it) for it in OFFERING_MEMBERS)
 
     def asks_for(self, option: str) -> bool:
         return dig(self.envelope, "payload", "config", option) is True

@@ -1,4 +1,4 @@
-"""An outside agent: a child process that speaks the line protocol of docs/drivers.md."""
+"""An outside agent: a child process that speaks the line protocol of driver.py."""
 
 import asyncio
 import itertools

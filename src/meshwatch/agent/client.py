@@ -9,10 +9,10 @@ from meshwatch.protocol.dialect import Dialect
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.jsontext import Json, dig, encode, parse_object
 from meshwatch.protocol.keys import KeyPair
+from meshwatch.spec import rules
+from meshwatch.spec.rule import Rule
 from meshwatch.wire.errors import BadAnswer, Throttled
 from meshwatch.wire.link import Delivery, Link, Subscription
-
-_PARTS = {"task": "tasks", "feed": "feeds"}
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ class Client:
     def build_request(
         self, to: str, offering: str, given: Any, config: Json | None = None, **members: Any
     ) -> Json:
-        payload = {self.dialect.offering: offering, "input": given}
-        if config is not None:
-            payload["config"] = config
-        return self.build("request", payload, to=to, **members)
+        asking = self.dialect.request(offering, given, config)
+        if "meta" in asking and "meta" in members:
+            members["meta"] = asking["meta"] | members["meta"]
+        return self.build("request", to=to, **asking | members)
 
     async def publish(self, subject: str, message: Json, reply: str = "") -> None:
         await self.link.publish(subject, encode(message), reply=reply)
@@ -57,16 +57,17 @@ class Client:
         """Ask a service, and give its verified answer, which may hold an `error`."""
         return await self.exchange(subject, self.build(kind, payload, **members))
 
-    async def exchange(self, subject: str, request: Json) -> Json:
+    async def exchange(self, subject: str, request: Json, spelled: bytes | None = None) -> Json:
         """`call` for an envelope that is already made, well or badly."""
-        service = subject.split(".")[1]
-        part = _PARTS.get(service, service)
-        delivery = await self.link.request(subject, encode(request), part=part)
+        part = subjects.service_of(subject) or subject.split(".")[1]
+        data = spelled or encode(request)
+        delivery = await self.link.request(subject, data, part=part, lingers=True)
         answer = self.verified(delivery, f"the answer on {subject}", part)
         # A service that could not open the request cannot name it.
         unaddressed = "error" in answer and "in_reply_to" not in answer
         if not unaddressed and answer.get("in_reply_to") != request.get("id"):
-            raise BadAnswer(f"the answer on {subject} replies to another request", part)
+            said = f"the answer on {subject} replies to another request"
+            raise BadAnswer(said, part, rules.ANSWERS_NAME_THE_REQUEST)
         _raise_if_throttled(answer, subject)
         return answer
 
@@ -100,7 +101,8 @@ class Client:
         try:
             return envelope.read_verified(delivery.data, self.dialect)
         except ProtocolError as error:
-            raise BadAnswer(f"{what} is not a valid envelope: {brief(str(error))}", part) from None
+            said = f"{what} is not a valid envelope: {brief(str(error))}"
+            raise BadAnswer(said, part, _rule_broken(error, part)) from None
 
 
 class Conversation:
@@ -126,13 +128,18 @@ class Conversation:
         await self.send(request)
         return await self.answer(request, what)
 
-    async def answer(self, request: Json, what: str, within: float | None = None) -> Answer:
+    async def answer(
+        self, request: Json, what: str, within: float | None = None, *, at_inbox: bool = False
+    ) -> Answer:
         """The first answer to `request` that is more than an accept. Who signed it is for the
-        caller to judge, since admission answers in an agent's stead."""
+        caller to judge, since admission answers in an agent's stead. With `at_inbox`, the reply
+        subject does not count."""
         async with self.client.link.tap.waiting(what, within, "agent"):
             while True:
                 for answer in self.heard(request):
-                    if not envelope.is_accept(answer.envelope):
+                    if (answer.at_inbox or not at_inbox) and not envelope.is_accept(
+                        answer.envelope
+                    ):
                         _raise_if_throttled(answer.envelope, "the agent")
                         return answer
                 self._file(await self._arrivals.next(what, within, "agent"))
@@ -164,8 +171,16 @@ class Conversation:
             return
         answer = self.client.verified(delivery, "an answer", "agent")
         if named != asked and not (named is None and "error" in answer):
-            raise BadAnswer("an answer replies to another request", "agent")
+            rule = rules.REPLIES_NAME_THE_REQUEST
+            raise BadAnswer("an answer replies to another request", "agent", rule)
         self._answers[asked].append(Answer(answer, at_inbox))
+
+
+def _rule_broken(error: ProtocolError, part: str | None) -> Rule | None:
+    forged = error.code == "IDENTITY_MISMATCH"
+    if part in (None, "agent", "adapter"):
+        return rules.AGENT_SIGNS_ENVELOPES if forged and part else None
+    return rules.MESH_SIGNS_ENVELOPES if forged else rules.ENVELOPES_ARE_WHOLE
 
 
 def _raise_if_throttled(answer: Json, source: str) -> None:

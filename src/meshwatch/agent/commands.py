@@ -1,4 +1,4 @@
-"""The commands of the driver protocol (docs/drivers.md), as the built-in agent obeys them."""
+"""The commands of the driver protocol (driver.py), as the built-in agent obeys them."""
 
 from collections.abc import AsyncIterator, Callable
 from typing import Any
@@ -9,7 +9,7 @@ from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.wire.errors import WireError
 
 UPSTREAM_COMMANDS = ("register", "deregister")
-EXTRA_COMMANDS = ("emit", "subscribe", "serve_stream", "read_stream")
+EXTRA_COMMANDS = ("emit", "subscribe", "serve_stream", "read_stream", "serve_a2a", "refuse")
 
 
 class Commands:
@@ -45,6 +45,12 @@ class Commands:
 
     async def read_stream(self, to: str, skill: str, input: Any) -> None:
         self._agent.spawn(self._read(to, skill, input))
+
+    async def serve_a2a(self, skill: str) -> None:
+        self._agent.tasks[skill] = self._echo
+
+    async def refuse(self, skill: str) -> None:
+        self._agent.unaffordable.add(skill)
 
     async def _echo(self, call: Call) -> Json:
         self._handled(call)

@@ -9,7 +9,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from meshwatch.model.errors import Unusable
+from meshwatch.model.addresses import reveal
+from meshwatch.model.errors import Unusable, is_exhaustion
 from meshwatch.model.target import SETTINGS, Target
 from meshwatch.wire.child import tethered
 from meshwatch.wire.errors import Flooded
@@ -52,13 +53,14 @@ async def started(
     """Run until the block ends. It inherits no variable that could name another mesh."""
     ours = {setting.variable for setting in SETTINGS.values() if not setting.portable}
     env = {name: value for name, value in os.environ.items() if name not in ours}
+    given = {name: reveal(value) for name, value in variables.items()}
     async with AsyncExitStack() as stack:
         try:
-            launch = tethered(
-                command, env=env | {"PAN_REGISTRAR": NOWHERE, **variables}, stdin=stdin
-            )
+            launch = tethered(command, env=env | {"PAN_REGISTRAR": NOWHERE, **given}, stdin=stdin)
             process = await stack.enter_async_context(launch)
         except OSError as error:
+            if is_exhaustion(error):
+                raise
             raise Unusable(f"cannot run {command[0]}: {error.strerror}", part) from None
         yield process
 

@@ -2,7 +2,18 @@
 
 It asks the anchor domain first, then the registrar, follows signed referrals and keeps pins.
 `run` is upstream's resolver command line in process; `python -m meshwatch.agent.resolver` is the
-same as a program.
+same as a program. This asks a running lab, whose HTTP address is its echo agent's anchor domain:
+
+    PAN_REGISTRAR=$REGISTRAR python -m meshwatch.agent.resolver \\
+        diag resolve "$ECHO_TARGET" --anchor-webfinger "$STOREFRONT_BASE"
+
+It exits 0 if the handle resolves, 1 if it is refused, and 2 on bad usage or an authority that fails
+to answer. Without `--anchor-webfinger` it asks the handle's real domain first, which tells that
+domain who is being looked up.
+
+It follows at most three referrals, and only to public HTTPS addresses, or to loopback from a
+registrar on loopback. With MESH_ADAPTER_STATE set, it pins each handle's key and each registrar's
+in `pins.txt` there and refuses a change. To accept one, delete its line.
 """
 
 import asyncio

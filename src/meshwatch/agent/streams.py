@@ -51,10 +51,13 @@ class StreamWriter:
 class StreamReader:
     """Asks for a stream with every chunk signed, and takes only what the responder signed."""
 
+    config: tuple[tuple[str, bool], ...] = (("stream", True), ("sign_chunks", True))
+    ignores_reply_subject = True
+
     def __init__(self, client: Client, to: str, offering: str, given: Any) -> None:
         self.client = client
         self.request = client.build_request(
-            to, offering, given, {"stream": True, "sign_chunks": True}, task_id=envelope.new_id()
+            to, offering, given, dict(self.config), task_id=envelope.new_id()
         )
 
     async def chunks(self) -> AsyncIterator[Any]:
@@ -96,7 +99,10 @@ class StreamReader:
     async def _open(self) -> None:
         talk = await self.client.converse()
         try:
-            opening = (await talk.ask(self.request, "the stream's opening")).envelope
+            await talk.send(self.request)
+            strict = self.ignores_reply_subject and self.client.dialect.answers_at_inbox
+            answer = await talk.answer(self.request, "the stream's opening", at_inbox=strict)
+            opening = answer.envelope
         finally:
             await talk.close()
         if "error" in opening or not self.belongs(opening):

@@ -4,57 +4,22 @@ import inspect
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
-from typing import TYPE_CHECKING, Literal
 
+from meshwatch.checks.context import Context
+from meshwatch.checks.needs import Need
+from meshwatch.model.check_info import OWN, CheckInfo, Footprint, Profile, Quota
 from meshwatch.model.result import UnderTest
 
-if TYPE_CHECKING:
-    from meshwatch.checks.context import Context
-    from meshwatch.checks.needs import Need
+__all__ = ["Check", "Footprint", "Profile", "Quota", "check"]
 
-Body = Callable[["Context"], Awaitable[str]]
-Profile = Literal["core", "platform", "naming"]
-SUITES = ("core", "peering", "fixtures")
-
-
-class Footprint(StrEnum):
-    CHEAP = "cheap"
-    METERED = "metered"
-    LASTING = "lasting"
-
-
-class Quota(StrEnum):
-    """What a mesh limits over time. `engine.pacing` knows the limits."""
-
-    SERVICE = "service calls"
-    HTTP = "HTTP calls"
-    ADMISSION = "admission messages"
-    MESSAGES = "messages"
-    BYTES = "bytes"
-
-
-@dataclass(frozen=True)
-class CheckInfo:
-    """What can be known of a check without importing it."""
-
-    id: str
-    suite: str
-    title: str
-    sections: tuple[str, ...]
-    under_test: UnderTest
-    footprint: Footprint
-    every: float
-    deadline: float
-    profile: Profile
-    per_node: bool
-    needs_target: bool
+_SHIPPED = "meshwatch.checks."
+Body = Callable[[Context], Awaitable[str]]
 
 
 @dataclass(frozen=True)
 class Check(CheckInfo):
     body: Body = field(repr=False)
-    needs: Sequence["Need"]
+    needs: Sequence[Need]
     costs: Mapping[Quota, int]
     keys: int
     part: str
@@ -70,9 +35,9 @@ def check(
     id: str,
     title: str,
     *,
-    sections: Sequence[str],
+    sections: Sequence[str] = (),
     under_test: UnderTest,
-    needs: Sequence["Need"] = (),
+    needs: Sequence[Need] = (),
     footprint: Footprint = Footprint.CHEAP,
     every: float = 0,
     costs: Mapping[Quota, int] | None = None,
@@ -82,19 +47,21 @@ def check(
     profile: Profile = "core",
     per_node: bool = False,
     leaves: str = "nothing",
+    driven: bool = False,
 ) -> Callable[[Body], Check]:
     """Declare a check. Its body returns one line that says what held.
 
-    every:    seconds between a metered check's runs in a loop
+    every:    seconds between a metered check's runs at the alert pace
     costs:    the most that one run spends of each quota, clean-up included
     keys:     how many identities it takes from its context
     part:     the likely culprit when it is red, unless a step or a silent service says otherwise
     per_node: run it against each broker of the target
     leaves:   what stays on the mesh after a run, and for how long
+    driven:   all that it tests is the agent, adapter or resolver that it starts
     """
     return lambda body: Check(
         id=id,
-        suite=body.__module__.split(".")[-2],
+        suite=body.__module__.split(".")[2] if body.__module__.startswith(_SHIPPED) else OWN,
         title=title,
         sections=tuple(sections),
         under_test=under_test,
@@ -110,4 +77,5 @@ def check(
         keys=keys,
         part=part or under_test.value,
         leaves=leaves,
+        driven=driven,
     )

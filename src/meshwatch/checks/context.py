@@ -1,22 +1,28 @@
 """What a check's body works with: connections, identities, waits, assertions and clean-up."""
 
 import asyncio
+import hashlib
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from meshwatch.agent.client import Client
-from meshwatch.checks.access import Access
-from meshwatch.checks.check import Check
-from meshwatch.checks.holdings import Holding, registration
-from meshwatch.checks.session import Session
-from meshwatch.checks.steps import Steps
+from meshwatch.checks.base.access import Access
+from meshwatch.checks.base.audit import AuditedTap
+from meshwatch.checks.base.holdings import Holding, registration
+from meshwatch.checks.base.session import SHORT_LOOK, Session
+from meshwatch.checks.base.steps import Steps, same_json
+from meshwatch.model.check_info import CheckInfo
 from meshwatch.model.errors import Missing
+from meshwatch.model.result import Cause
 from meshwatch.model.text import brief
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.manifest import manifest
+from meshwatch.spec import rules
+from meshwatch.spec.rule import Rule
 from meshwatch.store.journal import Entry
 from meshwatch.wire.errors import NoResponders, Silence
 from meshwatch.wire.link import Link
@@ -27,16 +33,25 @@ _FIRST_PAUSE = 0.01
 _PROBE_SECONDS = 0.02
 
 
+@dataclass(frozen=True)
+class _Watch:
+    """Something that a forgery could still change."""
+
+    since: float
+    holds: Callable[[str], Awaitable[bool]]
+
+
 class Context(Access, Steps):
     def __init__(
         self,
-        check: Check,
+        check: CheckInfo,
         session: Session,
         url: str | None,
         identities: list[KeyPair],
         leases: ExitStack,
     ) -> None:
-        Access.__init__(self, session, url=url)
+        self.audit = AuditedTap(session.target.patience, session.facts.dialect)
+        Access.__init__(self, session, self.audit, url)
         Steps.__init__(self, self.tap)
         self.check = check
         self.builds: dict[str, str] = {}
@@ -46,6 +61,14 @@ class Context(Access, Steps):
         self._identities = identities
         self._leases = leases
         self._nodes: dict[str, KeyPair] = {}
+        self._watches: list[_Watch] = []
+
+    def _cause(self, forbidden: bool) -> Cause:
+        # What was missed on a connection that broke is no wrong answer of the mesh's.
+        for link in () if forbidden else self.links:
+            if link.was_reset and link.failure is not None:
+                raise link.failure
+        return super()._cause(forbidden)
 
     def identity(self) -> KeyPair:
         """A key that can hear its own inbox and that nobody else is using. A key that only
@@ -64,6 +87,17 @@ class Context(Access, Steps):
     def unique(self) -> str:
         """A lower-case token, fit for a subject, that no other run uses."""
         return f"mw{os.urandom(8).hex()}"
+
+    def stable(self, role: str) -> str:
+        """Like `unique`, but the same from run to run: for a name that the mesh remembers."""
+        return f"mw{hashlib.sha256(self.node(f'name-{role}').public.encode()).hexdigest()[:16]}"
+
+    def applies(self, rule: Rule) -> bool:
+        """Whether `rule` binds this mesh. If not, a remark says why."""
+        if (why := self.session.exemption(rule)) is None:
+            return True
+        self.add_step(f"does not apply, as {why}: {rule.text}", None, "", "", rule, Cause.MISSING)
+        return False
 
     async def client(self, label: str, key: KeyPair | None = None) -> Client:
         """`key`, or else one of the check's identities, on a connection of its own."""
@@ -90,8 +124,10 @@ class Context(Access, Steps):
         document = manifest(client.id, node or self.node(), name, self.dialect, **members)
         try:
             answer = await client.register(document)
-        except NoResponders:
-            entry.settle()  # Nobody heard it, so nothing was created.
+        except Silence as silence:
+            silence.rule = rules.REGISTRATION_ACCEPTED
+            if isinstance(silence, NoResponders):
+                entry.settle()  # Nobody heard it, so nothing was created.
             raise
         self.expect_registered(name, answer)
         return entry
@@ -105,7 +141,7 @@ class Context(Access, Steps):
             )
         seen = answer.get("error") or dig(answer, "payload", "status")
         part = "registrar" if reason == "name_unchecked" else "registry"
-        self.expect_equal(f"the registry accepts {name}", seen, "registered", part=part)
+        self.expect_equal(rules.REGISTRATION_ACCEPTED, seen, "registered", about=name, part=part)
 
     async def spread(self, listener: Link, publisher: Link) -> None:
         """Return once `publisher`'s messages reach all that `listener` has subscribed to."""
@@ -136,8 +172,8 @@ class Context(Access, Steps):
         looks: int = 8,
     ) -> T:
         """Ask again until the answer is `good`, for state that the target updates in its own
-        time. Gives the last answer, good or not, for the caller to assert on. The pauses grow so
-        that at most `looks` questions span the time allowed."""
+        time. An answer that stays stale is a Silence, since the target may only be behind. The
+        pauses grow so that at most `looks` questions span the time allowed."""
         seconds = within or self.tap.patience
         growth = max(seconds / _FIRST_PAUSE, 1) ** (1 / max(looks - 2, 1))
         began = asyncio.get_running_loop().time()
@@ -149,7 +185,49 @@ class Context(Access, Steps):
             self.tap.set_aside(asked)
             due = began + seconds / growth ** (looks - 2 - pause)
             await self.pause_until(due, what)
-        return await look()
+        if good(answer := await look()):
+            return answer
+        last = brief(dig(answer, "payload") or answer, 200)
+        raise Silence(f"waited {seconds:g} s in vain for {what}; the last look gave {last}")
+
+    async def stays(
+        self,
+        rule: Rule,
+        look: Callable[[], Awaitable[object]],
+        expected: object,
+        *,
+        about: str = "",
+        cites: Sequence[Json] = (),
+        part: str | None = None,
+    ) -> bool:
+        """The proof of a drop: `look` gives `expected` now, and again after the body has returned,
+        before anything is stopped or cleaned up. The check goes on either way."""
+
+        async def holds(when: str) -> bool:
+            seen, case = await look(), ", ".join(filter(None, (about, when)))
+            with self.apart():
+                self.expect_equal(rule, seen, expected, about=case, cites=cites, part=part)
+            return same_json(seen, expected)
+
+        if held := await holds(""):
+            self._watches.append(_Watch(asyncio.get_running_loop().time(), holds))
+        return held
+
+    async def look_again(self) -> None:
+        """The second looks that `stays` has promised."""
+        longest = self.session.second_look
+        for seconds in sorted({min(SHORT_LOOK, longest), longest}):
+            for watch in list(self._watches):
+                await self.pause_until(watch.since + seconds, "the second look")
+                with self.tap.look() as asked:
+                    if not await watch.holds(f"{seconds:.0f} s later"):
+                        self._watches.remove(watch)
+                self.tap.set_aside(asked)
+            # The worst is known by now, and the operator should hear of it.
+            if any(
+                it.forbidden and it.step.rule not in self.session.waived for it in self.violations
+            ):
+                return
 
     async def grace(self, seconds: float, why: str) -> None:
         """A named wait on the target's own timers, or for an outside program that may handle a

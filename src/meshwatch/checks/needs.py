@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from meshwatch.checks.session import Session
-from meshwatch.model.errors import Missing
+from meshwatch.checks.base.session import Session
+from meshwatch.model.errors import Missing, Unusable
+from meshwatch.model.mesh import A2A_TASKS, PLAIN_TASKS, WINDOW_CLOSED
 from meshwatch.model.target import SETTINGS
 from meshwatch.protocol.credentials import Operation
 from meshwatch.wire.errors import NotGranted
@@ -54,13 +55,27 @@ def part(name: str) -> Need:
 
 
 def _task_frames(session: Session) -> None:
-    if session.facts.parts.get("task-frames") is False:
-        raise Missing("the mesh refuses 0.3.0 task frames (MESH_WIRE_0_3_0=refuse on its server)")
+    if session.facts.parts.get(PLAIN_TASKS) is False:
+        raise Missing(WINDOW_CLOSED)
+
+
+def _a2a_tasks(session: Session) -> None:
+    if session.facts.parts.get(A2A_TASKS) is False:
+        raise Missing("the mesh takes no 0.4 tasks: nothing answers on mesh.task.a2a.*")
 
 
 def _current_wire(session: Session) -> None:
-    if session.facts.dialect.name == "0.2":
-        raise Missing("the mesh speaks wire 0.2, which does not have this")
+    if not (dialect := session.facts.dialect).has_credential_doors:
+        raise Missing(f"the mesh speaks wire {dialect.name}, which does not have this")
+
+
+def _known_wire(session: Session) -> None:
+    if not (dialect := session.facts.dialect).known:
+        raise Unusable(
+            f"the mesh speaks wire {dialect.name}, which meshwatch does not know: upgrade "
+            "meshwatch, or set MESHWATCH_DIALECT=0.3 to check it as wire 0.3",
+            "meshwatch",
+        )
 
 
 BROKER = setting("urls")
@@ -68,4 +83,5 @@ API = setting("api")
 CREDENTIAL = Need("a credential", Session.credential)
 TASK_FRAMES = Need("0.3.0 task frames", _task_frames)
 CURRENT_WIRE = Need("wire 0.3", _current_wire)
-MESH = (BROKER, CREDENTIAL)
+A2A = Need("0.4 tasks", _a2a_tasks)
+MESH = (BROKER, CREDENTIAL, Need("a known wire", _known_wire))

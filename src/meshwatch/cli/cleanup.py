@@ -5,13 +5,15 @@ import sys
 
 import click
 
-from meshwatch.checks.cleanup import remove_leftovers
-from meshwatch.checks.session import Session
+from meshwatch.checks.base.session import Session
+from meshwatch.checks.harness.cleanup import Cleaned, remove_leftovers
+from meshwatch.checks.harness.witnesses import remove_witnesses
 from meshwatch.cli.exits import Exit
 from meshwatch.cli.options import TargetChoice, target_options
 from meshwatch.cli.terminal import say, warn
 from meshwatch.model.errors import InputError
 from meshwatch.model.text import counted, printable
+from meshwatch.store.witnesses import WitnessStore
 
 EXAMPLES = """\b
 Example:
@@ -23,15 +25,17 @@ Exit: 0 nothing is left, 1 something could not be removed, 2 bad usage or input.
 
 
 @click.command("cleanup", epilog=EXAMPLES)
-@target_options()
+@target_options(own=True)
 def command(where: TargetChoice) -> None:
     """Remove what a killed meshwatch left on the mesh, and nothing that a running one owns."""
     with where.opened() as target:
         session = Session(target)
         removed = 0
         try:
+            if not (witnesses := WitnessStore(target)).is_kept():
+                witnesses.gate_passed()
             while True:
-                cleaned = asyncio.run(remove_leftovers(session))
+                cleaned = asyncio.run(_remove_some(session))
                 for thing in cleaned.removed:
                     say(f"removed {thing}")
                 removed += len(cleaned.removed)
@@ -41,7 +45,13 @@ def command(where: TargetChoice) -> None:
             raise InputError(f"cannot use the journal: {error}") from None
         for problem in cleaned.failed:
             warn(printable(f"not removed: {problem}"))
-        in_use = sum(session.journal.held().values()) - len(cleaned.failed)
+        held = (*session.journal.held().values(), *witnesses.journal.held().values())
+        in_use = sum(held) - len(cleaned.failed)
     others = f"; {in_use} more in use or waiting" if in_use > 0 else ""
     say(f"{counted(removed, 'thing')} removed{others}")
     sys.exit(Exit.RED if cleaned.failed else Exit.OK)
+
+
+async def _remove_some(session: Session) -> Cleaned:
+    witnesses, others = await remove_witnesses(session), await remove_leftovers(session)
+    return Cleaned(witnesses.removed + others.removed, witnesses.failed + others.failed)

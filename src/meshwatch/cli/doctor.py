@@ -3,13 +3,20 @@
 import asyncio
 import json
 import sys
+from collections import Counter
 
 import click
 
-from meshwatch.checks.catalogue import all_checks
-from meshwatch.checks.session import Session
+from meshwatch.checks.base.session import Session
+from meshwatch.checks.harness.catalogue import checks_of
 from meshwatch.cli.exits import Exit
-from meshwatch.cli.options import TargetChoice, choice, selection_options, target_options
+from meshwatch.cli.options import (
+    TargetChoice,
+    choice,
+    discover_option,
+    selection_options,
+    target_options,
+)
 from meshwatch.cli.terminal import say
 from meshwatch.engine.examination import examine
 from meshwatch.engine.selection import Selection
@@ -19,8 +26,15 @@ from meshwatch.model.result import Status
 from meshwatch.model.text import printable
 from meshwatch.reports.structured import SCHEMA, target_json
 from meshwatch.reports.text import describe_target
+from meshwatch.spec.register import all_rules
+from meshwatch.spec.rule import Rule
 
 _MARKS = {True: Status.PASS.glyph, False: Status.FAIL.glyph, None: Status.SKIP.glyph}
+_OTHER_RULES = {
+    "cannot_check": "need a check that cannot run",
+    "do_not_apply": "do not apply to this mesh",
+    "have_no_check": "have no check",
+}
 EXAMPLES = """\b
 Examples:
   meshwatch doctor --target prod
@@ -34,18 +48,21 @@ Exit: 0 all that was given works, 1 something does not, 2 bad usage or input.
 @click.command("doctor", epilog=EXAMPLES)
 @target_options(checks=True)
 @selection_options
+@discover_option
 @click.option("--format", "form", type=choice("text", "json"), default="text")
-def command(where: TargetChoice, selection: Selection, form: str) -> None:
+def command(where: TargetChoice, selection: Selection, discover_nodes: bool, form: str) -> None:
     """Try the addresses, TLS and credential, and say which checks can run. It creates nothing."""
-    checks = [all_checks()[check.id] for check in selection.checks()]
-    with where.opened(checks) as target:
+    chosen = selection.checks()
+    with where.opened(chosen) as target:
+        checks = [checks_of(target)[check.id] for check in chosen]
         session = Session(target)
-        examination = asyncio.run(examine(session))
+        examination = asyncio.run(examine(session, discover=discover_nodes))
         barriers = {
             check.id: barrier_to(check, session, allow_lasting=False)
             or examination.barrier_to(check)
             for check in checks
         }
+    rules = _count_rules(session, {id for id, barrier in barriers.items() if not barrier})
     if form == "json":
         report = {
             "schema": SCHEMA,
@@ -55,6 +72,7 @@ def command(where: TargetChoice, selection: Selection, form: str) -> None:
                 {"id": id, "can_run": not it, "reason": it and it.detail}
                 for id, it in barriers.items()
             ],
+            "rules": rules,
         }
         say(json.dumps(report, indent=2))
     else:
@@ -72,6 +90,31 @@ def command(where: TargetChoice, selection: Selection, form: str) -> None:
         say(f"\n{len(runnable)} of {len(checks)} checks can run: {' '.join(runnable)}")
         for reason, ids in by_reason.items():
             say(printable(f"{_MARKS[None]} {' '.join(ids)}: {reason}"))
+        say(_rules_in_words(rules))
     broken = any(finding.ok is False for finding in examination.findings)
     unusable = any(barrier and barrier.status.is_red for barrier in barriers.values())
     sys.exit(Exit.RED if broken or unusable else Exit.OK)
+
+
+def _count_rules(session: Session, runnable: set[str]) -> dict[str, int]:
+    """The rules that bind a mesh, by whether one of their checks can run."""
+
+    def standing(rule: Rule) -> str:
+        if session.exemption(rule):
+            return "do_not_apply"
+        if not rule.checks:
+            return "have_no_check"
+        return "can_check" if runnable.intersection(rule.checks) else "cannot_check"
+
+    counts = Counter(standing(rule) for rule in all_rules().values() if rule.party == "mesh")
+    return (
+        {"total": counts.total(), "can_check": 0} | {it: counts[it] for it in _OTHER_RULES} | counts
+    )
+
+
+def _rules_in_words(rules: dict[str, int]) -> str:
+    others = "".join(f"; {rules[it]} {words}" for it, words in _OTHER_RULES.items() if rules[it])
+    return (
+        f"\n{rules['can_check']} of the mesh's {rules['total']} rules can be checked with this "
+        f"credential{others}.\nAfter a run, `meshwatch rules` shows which were reached."
+    )

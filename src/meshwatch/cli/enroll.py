@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import click
 
-from meshwatch.checks.access import Access
-from meshwatch.checks.session import Session
+from meshwatch.checks.base.access import Access
+from meshwatch.checks.base.session import Session
 from meshwatch.cli.exits import Exit
 from meshwatch.cli.options import TargetChoice, read_flags, setting_option, target_options
 from meshwatch.cli.terminal import say, warn
@@ -135,6 +135,8 @@ async def _enrol(target: Target, files: Enrolment, pool: Pool, size: int) -> Non
         expiry = credential.expires_at
         life = f"lasts {span(expiry - time.time())}" if expiry else "never expires"
         say(printable(f"stored a credential that {life}: {files.creds_path}"))
+        say(f"its key is {credential.key.public}")
+        say("to cut it off, revoke that key: a stop on the tenant may miss it")
         if replacing:
             say("the one that it replaces stays valid until it expires")
         try:
@@ -152,11 +154,23 @@ async def _remove(target: Target, files: Enrolment, pool: Pool | None) -> None:
         if stored.key.public not in pool.issued:
             raise InputError(f"{files.creds_path} did not come from `enroll`; move it away first")
     url, token = _admin_settings(target)
+    keys = counted(len(pool.keys), "key")
+    warn(f"removing {keys}; a server takes about a second for each")
+
+    def progress(count: int) -> None:
+        if count % 8 == 0 and count < len(pool.keys):
+            warn(f"{count} of {keys} removed")
+
     async with Access(Session(target)) as access:
-        await withdraw(AdminApi(access, url, token), files, pool)
-    say(
-        f"revoked the credential, and removed {counted(len(pool.keys), 'key')} here and on the mesh"
-    )
+        not_revoked = await withdraw(AdminApi(access, url, token), files, pool, progress)
+    if not_revoked:
+        say(f"removed {keys} here and on the mesh")
+        warn(
+            f"the mesh could not revoke the credential, which works until it expires: {not_revoked}"
+        )
+        sys.exit(Exit.RED)
+    say(f"revoked the credential, and removed {keys} here and on the mesh")
+    say(f"{len(pool.keys) + len(pool.issued)} entries stay in the account's revocation list")
 
 
 def _admin_settings(target: Target) -> tuple[str, Secret]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 from meshwatch.model.result import Cause, Change, Result, Status
+from meshwatch.verdict.decision import Decision
 
 
 class Exit(IntEnum):
@@ -14,20 +15,23 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
+EXITS = {Decision.PROCEED: Exit.OK, Decision.ROLL_BACK: Exit.RED, Decision.HOLD: Exit.INCONCLUSIVE}
+
+
 def exit_of_run(results: Sequence[Result], *, ci: bool, strict: bool, updated: bool) -> Exit:
     if any(result.status is Status.NOT_VALIDATED for result in results):
         return Exit.RED
+    spoilt = any(result.cause in (Cause.STALLED, Cause.CLOCK) for result in results)
     if updated:
-        return Exit.OK
+        return Exit.INCONCLUSIVE if spoilt else Exit.OK
     if any(it.change is Change.REGRESSION if ci else it.status.is_red for it in results):
         return Exit.RED
-    return Exit.INCONCLUSIVE if strict and any(map(_inconclusive, results)) else Exit.OK
+    return Exit.INCONCLUSIVE if spoilt or (strict and any(map(_inconclusive, results))) else Exit.OK
 
 
 def _inconclusive(result: Result) -> bool:
-    unrecorded = result.status.is_red and not (result.expected and result.expected.is_red)
-    # A known failure never excuses a mesh that was not reached.
-    untested = result.cause in (Cause.UNREACHABLE, Cause.BUG)
-    return (
-        unrecorded or untested or result.change is Change.LOST_COVERAGE or result.drift is not None
-    )
+    # A forbidden success that the baseline records is no news to `run`. A gate rolls back on it.
+    recorded = result.expected is not None and result.expected.is_red
+    causes = {failure.cause for failure in result.new_failures}
+    new = result.is_new_red and not (recorded and causes == {Cause.FORBIDDEN})
+    return new or result.change is Change.LOST_COVERAGE or result.drift is not None

@@ -6,13 +6,15 @@ from pathlib import Path
 
 import click
 
+from meshwatch.cli.history import mention_damage
 from meshwatch.cli.options import TargetChoice, read_flags, setting_option, target_options
-from meshwatch.cli.terminal import say
+from meshwatch.cli.terminal import say, warn
+from meshwatch.engine.recall import recorded_verdict
 from meshwatch.model.errors import InputError
 from meshwatch.model.text import printable
 from meshwatch.store.baseline import load_baseline
 from meshwatch.store.bundle import default_name, write_bundle
-from meshwatch.store.history import History, history_path
+from meshwatch.store.history import existing_history
 
 EXAMPLES = """\b
 Examples:
@@ -36,14 +38,17 @@ Examples:
 def command(
     where: TargetChoice, file: Path | None, output: Path | None, baseline: str | None, force: bool
 ) -> None:
-    """Write the target's timeline and evidence as one redacted bundle, and print its path."""
+    """Write the verdict, timeline and evidence as one redacted bundle, and print its path."""
     target = replace(where.named(), **read_flags({"baseline": baseline}))
     path = output or file or Path()
     if path.is_dir():
         path /= default_name(target)
     if path.exists() and not force:
         raise InputError(f"{path} exists; replace it with --force")
-    stored = history_path(target)
-    with closing(History(stored if stored.exists() else None)) as history:
-        write_bundle(path, target, history, load_baseline(target))
+    agreed = load_baseline(target)
+    with closing(existing_history(target)) as history:
+        verdict = recorded_verdict(history, agreed)
+        write_bundle(path, target, history, agreed, verdict)
+    mention_damage(history)
+    warn(printable(f"its verdict: {verdict}"))
     say(printable(str(path)))

@@ -4,32 +4,42 @@ import asyncio
 import json
 import sys
 import time
+from contextlib import closing, suppress
+from dataclasses import replace
 
 import click
 
-from meshwatch.cli.exits import Exit
+from meshwatch.cli.exits import EXITS
+from meshwatch.cli.gating import (
+    carry_out,
+    format_option,
+    gate_options,
+    guarded_deploy,
+    log_results,
+    narrator,
+    report_rollout,
+)
 from meshwatch.cli.options import (
-    Seconds,
     TargetChoice,
     choice,
-    loop_options,
-    selection_options,
-    target_options,
 )
 from meshwatch.cli.terminal import on_interrupt, say, warn
-from meshwatch.engine.events import Decision, Event
-from meshwatch.engine.gate import Gate
+from meshwatch.engine.events import Decision, Verdict
+from meshwatch.engine.gate import RolloutGate
 from meshwatch.engine.options import LoopOptions
+from meshwatch.engine.recall import recorded_verdict
+from meshwatch.engine.rollout_outcome import marking_to_judge
 from meshwatch.engine.selection import Selection
-from meshwatch.model.records import dump
+from meshwatch.model.errors import InputError
+from meshwatch.model.target import Target
 from meshwatch.model.text import printable
-from meshwatch.reports.stream import Narrator
-from meshwatch.reports.structured import SCHEMA, target_json
+from meshwatch.reports.rollout import gate_json, verdict_markdown
+from meshwatch.store.history import existing_history
 
-EXITS = {Decision.PROCEED: Exit.OK, Decision.ROLL_BACK: Exit.RED, Decision.HOLD: Exit.INCONCLUSIVE}
 EXAMPLES = """\b
 Examples:
   meshwatch gate --target prod --sweeps 5 --timeout 600
+  meshwatch gate --target prod --since marker
   meshwatch gate --url wss://a.internal --url wss://b.internal --format json
 
 \b
@@ -38,30 +48,34 @@ Exit: 0 proceed, 1 roll back, 2 bad usage or input, 3 hold.
 
 
 @click.command("gate", epilog=EXAMPLES)
-@target_options(checks=True)
-@selection_options
-@loop_options(gate=True)
+@gate_options
 @click.option(
-    "--timeout",
-    type=Seconds(),
-    metavar="S",
-    default=600,
-    show_default=True,
-    help="Seconds after which a hold is final.",
+    "--since",
+    type=choice("marker"),
+    help="Also count what any process has stored since your last marker.",
 )
-@click.option("--format", "form", type=choice("text", "json"), default="text")
+@format_option
 def command(
-    where: TargetChoice, selection: Selection, loop: LoopOptions, timeout: float, form: str
+    where: TargetChoice,
+    selection: Selection,
+    loop: LoopOptions,
+    timeout: float,
+    since: str | None,
+    verbose: bool,
+    form: str,
 ) -> None:
-    """Sweep until the verdict is to proceed or to roll back, and exit with it."""
-    checks, narrator = selection.checks(), Narrator()
+    """Sweep until the verdict is to proceed or to roll back, and exit with it.
 
-    def narrate(event: Event) -> None:
-        for line in narrator.news(event):
-            warn(line)
-
+    After `mark --before`, it also judges what has survived the deploy.
+    """
+    checks, began = selection.checks(), time.monotonic()
     with where.opened(checks) as target:
-        gate = Gate(target, [check.id for check in checks], loop, narrate)
+        if marking := None if where.lab else marking_to_judge(target):
+            guarded = guarded_deploy(target, selection, loop, marking.marker.text, verbose)
+            carry_out(guarded, lambda: guarded.judge(marking, timeout), afresh=False)
+            report_rollout(guarded.outcome, form, time.monotonic() - began)
+        loop = replace(loop, since_marker=since is not None)
+        gate = RolloutGate(target, [check.id for check in checks], loop, narrator(verbose))
 
         async def decide() -> None:
             on_interrupt(gate.close)
@@ -69,22 +83,23 @@ def command(
 
         began = time.monotonic()
         asyncio.run(decide())
-    verdict, board = gate.verdict, gate.board
-    if form == "text":
-        say(printable(str(verdict)))
+    verdict, board, seconds = gate.verdict, gate.board, time.monotonic() - began
+    log_results(board, verdict, seconds)
+    if loop.since_marker and board.marker is None:
+        warn("this target has no marker, so all that is on record was counted")
+    if uncleared := _uncleared_roll_back(target, verdict):
+        warn(printable(f"a ROLL BACK is on record, and no marker has cleared it: {uncleared}"))
+        warn("this gate counted only its own runs; `--since marker` counts that too")
+    if form == "json":
+        say(json.dumps(gate_json(board, verdict, seconds, uncleared), indent=2))
     else:
-        report = {
-            "schema": SCHEMA,
-            "target": target_json(target, board.facts),
-            "builds": board.builds,
-            "verdict": verdict.decision,
-            "reason": verdict.reason,
-            "checks": verdict.checks,
-            "nodes": verdict.nodes,
-            "sweeps": board.sweep.number if board.sweep else 0,
-            "duration_ms": round((time.monotonic() - began) * 1000, 1),
-            "incidents": [dump(incident) for incident in board.incidents],
-            "results": [row.result.to_json() for row in board.rows.values() if row.result],
-        }
-        say(json.dumps(report, indent=2))
+        say(verdict_markdown(verdict) if form == "markdown" else printable(str(verdict)))
     sys.exit(EXITS[verdict.decision])
+
+
+def _uncleared_roll_back(target: Target, own: Verdict) -> str | None:
+    if own.decision is not Decision.ROLL_BACK:
+        with suppress(InputError), closing(existing_history(target)) as history:
+            if (verdict := recorded_verdict(history)).decision is Decision.ROLL_BACK:
+                return verdict.reason
+    return None

@@ -7,18 +7,18 @@ from contextlib import closing
 
 import click
 
-from meshwatch.checks.index import check_index
+from meshwatch.checks.harness.index import check_index
 from meshwatch.cli.options import TargetChoice, choice, target_options
-from meshwatch.cli.terminal import say
+from meshwatch.cli.terminal import say, warn
 from meshwatch.engine.selection import check_ids
 from meshwatch.model.errors import InputError
 from meshwatch.model.text import clock_time, printable, span
-from meshwatch.model.timeline import Marker, Run
+from meshwatch.model.timeline import Marker, Run, stored_order
 from meshwatch.protocol.instants import instant, parse_instant
-from meshwatch.protocol.jsontext import Json
 from meshwatch.reports.structured import SCHEMA
 from meshwatch.reports.text import status_word
-from meshwatch.store.history import History, history_path
+from meshwatch.reports.verdicts import run_json
+from meshwatch.store.history import History, existing_history
 
 _UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 EXAMPLES = """\b
@@ -52,21 +52,19 @@ def command(
 ) -> None:
     """List past runs and markers, oldest first, with each check's share of reds."""
     target = where.named()
-    path = history_path(target)
-    with closing(History(path if path.exists() else None)) as history:
-        ids = check_ids(only, check_index()) or history.checks()
-        start = _moment(since, history)
-        runs = [
-            run for id in ids for run in history.runs(id, limit=limit, since=start, reds_only=reds)
-        ]
-        runs = sorted(runs, key=lambda run: run.at)[-limit:]
-        markers = [marker for marker in history.markers() if marker.at >= start]
-        tallies = {id: tally for id in ids if (tally := history.tally(id, start)).runs}
+    with closing(existing_history(target)) as history:
+        ids = check_ids(only, check_index() | dict.fromkeys(history.checks())) or history.checks()
+        first = _marker(history) if since and since.strip().lower() == "marker" else None
+        start, after = (0, first.after_run) if first else (_moment(since), 0)
+        runs = history.newest_runs(ids, limit, since=start, after=after, reds_only=reds)
+        markers = [it for it in history.markers(first.id - 1 if first else 0) if it.at >= start]
+        tallies = {id: tally for id in ids if (tally := history.tally(id, start, after)).runs}
+    mention_damage(history)
     if form == "json":
         report = {
             "schema": SCHEMA,
             "target": target.to_json(),
-            "results": [_run_json(run) for run in runs],
+            "results": [run_json(run) for run in runs],
             "markers": [
                 {"at": instant(it.at), "text": it.text, "automatic": it.automatic} for it in markers
             ],
@@ -77,23 +75,31 @@ def command(
         }
         say(json.dumps(report, indent=2))
         return
-    shown = markers if len(runs) < limit else [it for it in markers if it.at >= runs[0].at]
+    shown = markers if len(runs) < limit else [it for it in markers if it.after_run >= runs[0].id]
     timeline: list[Run | Marker] = [*runs, *shown]
-    for entry in sorted(timeline, key=lambda entry: entry.at):
+    for entry in sorted(timeline, key=stored_order):
         say(f"{clock_time(entry.at)} {_line(entry)}")
     failing = [f"{id} {tally}" for id, tally in tallies.items() if tally.failed]
     total = sum(tally.runs for tally in tallies.values())
     say("\n".join(failing) or (f"no red in {total} runs" if total else "no runs are recorded"))
 
 
-def _moment(text: str | None, history: History) -> float:
+def mention_damage(history: History) -> None:
+    if history.damage:
+        tables = " and ".join(sorted(history.damage))
+        warn(printable(f"the history {history.path} has malformed {tables}, which are left out"))
+
+
+def _marker(history: History) -> Marker:
+    if marker := history.last_operator_marker():
+        return marker
+    raise InputError("--since marker: this target has no marker yet")
+
+
+def _moment(text: str | None) -> float:
     if text is None:
         return 0
     word = text.strip().lower()
-    if word == "marker":
-        if marker := history.last_operator_marker():
-            return marker.at
-        raise InputError("--since marker: this target has no marker yet")
     if age := re.fullmatch(rf"(\d{{1,9}}(?:\.\d+)?) *({'|'.join(_UNITS)})", word):
         return max(time.time() - float(age[1]) * _UNITS[age[2]], 0)
     if (moment := parse_instant(word)) is not None:
@@ -108,17 +114,3 @@ def _line(entry: Run | Marker) -> str:
     nodes = f"on {', '.join(entry.red_nodes)}: " if entry.red_nodes else ""
     lead = f"{status_word(entry.status)} {entry.check:<4} {span(entry.duration_ms / 1000):>6}"
     return f"{lead}  {printable(drift + nodes + entry.detail)}"
-
-
-def _run_json(run: Run) -> Json:
-    return {
-        "id": run.check,
-        "status": run.status,
-        "at": instant(run.at),
-        "duration_ms": run.duration_ms,
-        "detail": run.detail,
-        "cause": run.cause,
-        "part": run.part,
-        "red_nodes": run.red_nodes,
-        "drifted": run.drifted,
-    }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from meshwatch.cli.options import choice, lab_options, stacked
+from meshwatch.cli.options import Seconds, choice, lab_options, stacked
 from meshwatch.cli.terminal import on_interrupt, say, warn
 from meshwatch.lab.faults import all_faults, find_fault
 from meshwatch.lab.remote import RemoteLab
@@ -39,16 +39,27 @@ def command() -> None:
     metavar="FILE",
     help="Write the lab's settings here once it is ready, instead of printing them.",
 )
+@click.option(
+    "--agents",
+    type=click.IntRange(0, 20_000),
+    metavar="N",
+    default=0,
+    help="Give it a fleet of this many agents, to rehearse a roll call on.",
+)
 @stacked(lab_options())
 def up(
-    env_file: Path | None, faults: tuple[str, ...], shape: str | None, nodes: int | None
+    env_file: Path | None,
+    agents: int,
+    faults: tuple[str, ...],
+    shape: str | None,
+    nodes: int | None,
 ) -> None:
     """Run a lab in the foreground until interrupted."""
 
     async def serve() -> None:
         stop = asyncio.Event()
         on_interrupt(stop.set)
-        async with Lab(shape or "full", nodes or 1, faults) as lab:
+        async with Lab(shape or "full", nodes or 1, faults, agents) as lab:
             lines = "\n".join(f"{name}={value}" for name, value in lab.variables().items())
             if env_file is None:
                 say(lines)
@@ -102,6 +113,21 @@ def roll() -> None:
     """Restart the brokers in turn, through lame-duck mode."""
     asyncio.run(RemoteLab(environment_target({})).roll())
     warn("rolled")
+
+
+@command.command("restart", epilog="\b\nExample:\n  meshwatch rollout -- meshwatch lab restart")
+@click.option(
+    "--away",
+    type=Seconds(zero=True),
+    metavar="S",
+    default=1,
+    show_default=True,
+    help="Seconds for which it stays down.",
+)
+def restart(away: float) -> None:
+    """Stop the whole server and start it on the same store, as the stock upgrade does."""
+    asyncio.run(RemoteLab(environment_target({})).restart(away))
+    warn("restarted")
 
 
 def _switch(name: str, node: int | None, *, broken: bool) -> None:

@@ -1,14 +1,16 @@
 """`meshwatch list`."""
 
 import json
+from dataclasses import fields
 
 import click
 
-from meshwatch.cli.options import choice, selection_options
+from meshwatch.cli.options import TargetChoice, choice, selection_options, target_options
 from meshwatch.cli.terminal import say
 from meshwatch.engine.selection import Selection
+from meshwatch.model.check_info import CheckInfo
 from meshwatch.model.records import dump
-from meshwatch.protocol.sections import label, url
+from meshwatch.spec.sections import label, url
 
 EXAMPLES = """\b
 Examples:
@@ -18,17 +20,23 @@ Examples:
 
 
 @click.command("list", epilog=EXAMPLES)
+@target_options(connects=False, own=True)
 @selection_options
 @click.option("--format", "form", type=choice("text", "json"), default="text")
-def command(selection: Selection, form: str) -> None:
+def command(where: TargetChoice, selection: Selection, form: str) -> None:
     """List the checks: what each tests, its footprint and the sections it cites."""
-    checks = selection.checks()
+    checks = selection.checks(witnesses=True)
     if form == "json":
-        entries = [dump(it) | {"links": {s: url(s) for s in it.sections}} for it in checks]
+        # One of the operator's own comes with its code.
+        known = (
+            CheckInfo(**{f.name: getattr(it, f.name) for f in fields(CheckInfo)}) for it in checks
+        )
+        entries = [dump(it) | {"links": {s: url(s) for s in it.sections}} for it in known]
         say(json.dumps(entries, indent=2))
         return
     width = max(len(check.title) for check in checks)
+    id_width = max(4, *(len(check.id) for check in checks))
     for check in checks:
         cited = ", ".join(map(label, check.sections))
         kind = f"{check.under_test:<9} {check.footprint:<7}"
-        say(f"{check.id:<4} {check.title:<{width}} {kind} {cited}")
+        say(f"{check.id:<{id_width}} {check.title:<{width}} {kind} {cited}")

@@ -1,23 +1,32 @@
 """The `meshwatch` command. It imports only click until a command runs, so that help is instant."""
 
 import importlib
+import os
+import sys
 from typing import Any
 
 import click
 
 from meshwatch import __version__
 
+_INTERRUPTED, _BROKEN_PIPE = 130, 141
+
 # A command lives in the module of its name, as `command`.
 COMMANDS = {
     "view": "Open the live view (the default).",
     "run": "Run the checks once and report.",
     "watch": "Run the checks in a loop, without a screen.",
+    "rollout": "Run a deploy command, and judge what it did to the mesh.",
     "gate": "Give a rollout verdict as an exit code.",
+    "status": "Give the verdict on record, contacting nothing.",
+    "fleet": "List your own agents, and who is back after a deploy.",
+    "waive": "Live with one forbidden success, on purpose.",
     "mark": "Drop a marker, such as a deploy, into the history.",
     "history": "Query past results.",
     "export": "Write a bundle of evidence to hand over.",
     "open": "Show a bundle in the view, with no network.",
     "list": "List the checks.",
+    "rules": "List the specification's rules, and how each fared.",
     "doctor": "Say what works and which checks can run.",
     "target": "Add, list and remove named targets.",
     "enroll": "Get a narrow credential and a pool of keys.",
@@ -45,7 +54,13 @@ class BadInput(click.ClickException):
     exit_code = 2
 
 
-class Commands(click.Group):
+class Mishap(click.ClickException):
+    """A bug of ours, or a machine that has run out of something. It says nothing of the mesh."""
+
+    exit_code = 3
+
+
+class LazyCommands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -68,17 +83,34 @@ class Commands(click.Group):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        from meshwatch.model.errors import InputError, Missing, Unusable
+        """Exit 1 means ROLL BACK to a pipeline, so no mishap of ours may end in it."""
+        from meshwatch.cli.terminal import DEBUG, prepare_process
+        from meshwatch.model.errors import InputError, Missing, Unusable, describe_mishap
         from meshwatch.model.text import printable, redact
 
         try:
+            prepare_process()
             return super().invoke(ctx)
         except (InputError, Missing, Unusable) as error:
             raise BadInput(printable(redact(str(error)), lines=True)) from None
+        except click.ClickException as error:
+            if (safe := redact(error.format_message())) != error.format_message():
+                raise BadInput(printable(safe, lines=True)) from None
+            raise
+        except (click.exceptions.Exit, SystemExit):
+            raise
+        except (KeyboardInterrupt, click.Abort):
+            raise click.exceptions.Exit(_INTERRUPTED) from None
+        except BrokenPipeError:
+            raise click.exceptions.Exit(_BROKEN_PIPE) from None
+        except BaseException as error:
+            if os.environ.get(DEBUG):
+                sys.excepthook(type(error), error, error.__traceback__)
+            raise Mishap(printable(redact(describe_mishap(error)), 600)) from None
 
 
 @click.group(
-    cls=Commands, epilog=EXAMPLES, context_settings={"help_option_names": ["-h", "--help"]}
+    cls=LazyCommands, epilog=EXAMPLES, context_settings={"help_option_names": ["-h", "--help"]}
 )
 @click.version_option(__version__, prog_name="meshwatch")
 def main() -> None:

@@ -1,6 +1,7 @@
 """`meshwatch open`."""
 
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import click
@@ -21,12 +22,12 @@ Example:
 def command(file: Path, theme: str | None) -> None:
     """Show a bundle in the view's screens. Nothing is contacted and nothing is live."""
     from meshwatch.tui.app import ViewApp
+    from meshwatch.tui.bundle import BundleSource
     from meshwatch.tui.keys import Keymap
     from meshwatch.tui.launch import show
-    from meshwatch.tui.replay import Replay
     from meshwatch.tui.themes import Themes
 
     config, bundle = load_config(), read_bundle(file)
     with closing(bundle.history):
-        app = ViewApp(Replay(bundle), Keymap(config), Themes(theme, config.theme))
+        app = partial(ViewApp, BundleSource(bundle), Keymap(config), Themes(theme, config.theme))
         raise SystemExit(show(app))

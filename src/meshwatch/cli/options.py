@@ -5,15 +5,16 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import click
 
-from meshwatch.checks.check import SUITES, CheckInfo
-from meshwatch.checks.index import check_index
+from meshwatch.checks.harness.index import check_index
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.selection import Selection
 from meshwatch.lab.launch import LabProcess
+from meshwatch.model.check_info import OWN, SUITES, CheckInfo
 from meshwatch.model.errors import InputError
 from meshwatch.model.target import LAB_SHAPES, SETTINGS, Target, read_setting
 from meshwatch.store import targets
@@ -22,6 +23,7 @@ from meshwatch.store.config import load_config
 Command = Callable[..., Any]
 NO_TARGET = "no target: name one with --target, --url, --lab or --reference, or set MESH_WS_URL"
 
+_LARGEST = 1e9  # As good as endless, and it can still be stored.
 _CONNECTION_FLAGS = ("creds", "api", "ca_file", "cert_file", "key_file", "dialect")
 _CHECK_FLAGS = (
     "baseline",
@@ -35,16 +37,27 @@ _CHECK_FLAGS = (
 )
 
 
-class Seconds(click.FloatRange):
+class Factor(click.FloatRange):
+    name = "times"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not math.isfinite(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a number of {self.name}.", param, ctx)
+        return min(number, _LARGEST)
+
+
+class Seconds(Factor):
     name = "seconds"
 
     def __init__(self, *, zero: bool = False) -> None:
         super().__init__(min=0, min_open=not zero)
 
+
+class Percentage(Factor):
+    name = "percent"
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if not math.isfinite(number := super().convert(value, param, ctx)):
-            self.fail(f"{value} is not a number of seconds.", param, ctx)
-        return number
+        return super().convert(str(value).strip().removesuffix("%"), param, ctx)
 
 
 def choice(*words: str) -> "click.Choice[str]":
@@ -75,6 +88,10 @@ class TargetChoice:
             return targets.reference_target(self.flags)
         return targets.environment_target(self.flags)
 
+    @property
+    def own_checks(self) -> Path | None:
+        return targets.own_checks_folder(self.name, self.flags)
+
     def named(self) -> Target:
         """`resolve`, for a command that makes no sense without a target."""
         if (target := self.resolve()).source == "none":
@@ -84,6 +101,7 @@ class TargetChoice:
     @contextmanager
     def opened(self, checks: Sequence[CheckInfo] | None = None) -> Iterator[Target]:
         """The target, with its lab running. There may be none only if `checks` need none."""
+        targets.refuse_oversize_files(self.resolve())
         if self.lab:
             with self.start_lab() as lab:
                 yield self.resolve(lab.variables())
@@ -103,13 +121,20 @@ def setting_option(name: str) -> Callable[[Command], Command]:
     )
 
 
-def target_options(*, checks: bool = False, connects: bool = True) -> Callable[[Command], Command]:
+def target_options(
+    *, checks: bool = False, connects: bool = True, own: bool = False
+) -> Callable[[Command], Command]:
     """Gives the command `where: TargetChoice`.
 
     checks:   it runs checks, so it takes their settings too
     connects: False for a command that only reads or writes what is stored about a target
+    own:      it runs no checks, but must know of the operator's own
     """
-    settings = (*(_CONNECTION_FLAGS if connects else ()), *(_CHECK_FLAGS if checks else ()))
+    settings = (
+        *(_CONNECTION_FLAGS if connects else ()),
+        *(_CHECK_FLAGS if checks else ()),
+        *(["checks"] if checks or own else ()),
+    )
     options = [
         click.option(
             "--target",
@@ -180,13 +205,13 @@ def lab_options() -> list[Callable[[Command], Command]]:
 
 
 def selection_options(command: Command) -> Command:
-    """Gives the command `selection: Selection`."""
+    """Gives the command `selection: Selection`. It goes below `target_options`."""
     ids: dict[str, Any] = {"metavar": "ID", "multiple": True, "shell_complete": _complete_checks}
     options = [
         click.option(
             "--suite",
             "suites",
-            type=choice(*SUITES),
+            type=choice(*SUITES, OWN),
             multiple=True,
             help="Only this suite. Repeatable.",
         ),
@@ -201,13 +226,21 @@ def selection_options(command: Command) -> Command:
         ),
         click.option(
             "--profile",
-            type=choice("core", "platform", "naming", "all"),
+            type=choice("core", "platform", "naming", "identity", "all"),
             default="all",
             help="Upstream's profile; --only overrides it.",
         ),
     ]
     names = ("suites", "only", "exclude", "sections", "profile")
-    return _grouped("selection", options, lambda given: Selection(*map(given.pop, names)))(command)
+
+    def gather(given: dict[str, Any]) -> Selection:
+        own = given["where"].own_checks if "where" in given else None
+        selection = Selection(**{name: given.pop(name) for name in names}, own=own)
+        if own is not None:
+            selection.index()  # A file that does not load is named before anything starts.
+        return selection
+
+    return _grouped("selection", options, gather)(command)
 
 
 discover_option = click.option(
@@ -246,12 +279,32 @@ def loop_options(*, gate: bool = False) -> Callable[[Command], Command]:
             show_default=True,
             help="Seconds of silence before rolling back.",
         ),
+        click.option(
+            "--max-slowdown",
+            type=Factor(min=1),
+            metavar="N",
+            default=usual.max_slowdown,
+            show_default=True,
+            help="Hold when a part's round trips are N times what they were before the marker.",
+        ),
+        click.option(
+            "--max-lost",
+            type=Percentage(0, 100),
+            metavar="PERCENT",
+            default=usual.max_lost,
+            show_default=True,
+            help="Hold when more of your agents than this are not back after a deploy.",
+        ),
         discover_option,
     ]
-    names = ("interval", "sweeps", "settle", "discover_nodes")
-    return _grouped(
-        "loop", options, lambda given: LoopOptions(**{it: given.pop(it) for it in names}, gate=gate)
-    )
+    names = ("interval", "sweeps", "settle", "max_slowdown", "max_lost", "discover_nodes")
+
+    def gather(given: dict[str, Any]) -> LoopOptions:
+        source = click.get_current_context().get_parameter_source("interval")
+        chosen = source is not click.core.ParameterSource.DEFAULT
+        return LoopOptions(**{it: given.pop(it) for it in names}, gate=gate, interval_given=chosen)
+
+    return _grouped("loop", options, gather)
 
 
 def stacked(options: Sequence[Callable[[Command], Command]]) -> Callable[[Command], Command]:

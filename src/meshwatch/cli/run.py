@@ -1,16 +1,16 @@
 """`meshwatch run`."""
 
 import asyncio
+import gc
 import sys
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 
 import click
 
-from meshwatch.checks.catalogue import all_checks
-from meshwatch.checks.check import CheckInfo
-from meshwatch.checks.session import Session
+from meshwatch.checks.base.session import Session
+from meshwatch.checks.harness.catalogue import checks_of
 from meshwatch.cli.exits import Exit, exit_of_run
 from meshwatch.cli.options import (
     TargetChoice,
@@ -19,11 +19,16 @@ from meshwatch.cli.options import (
     selection_options,
     target_options,
 )
-from meshwatch.cli.terminal import on_interrupt, say, warn
-from meshwatch.engine.events import Event, Notice
+from meshwatch.cli.terminal import can_draw, on_interrupt, say, warn
+from meshwatch.engine.board import Board
+from meshwatch.engine.bookkeeper import Bookkeeper
+from meshwatch.engine.events import BaselineLoaded, Event, Notice
+from meshwatch.engine.expected import ExpectedResults
+from meshwatch.engine.options import LoopOptions
+from meshwatch.engine.recall import note_baseline_change
 from meshwatch.engine.selection import Selection
-from meshwatch.engine.standards import Standards
 from meshwatch.engine.sweep import Sweep, sweep_once
+from meshwatch.model.check_info import CheckInfo
 from meshwatch.model.errors import InputError
 from meshwatch.model.result import Result
 from meshwatch.model.target import Target
@@ -31,9 +36,10 @@ from meshwatch.model.text import printable
 from meshwatch.model.timeline import Run
 from meshwatch.reports.structured import json_report, junit_report
 from meshwatch.reports.text import summary, text_report
-from meshwatch.store.baseline import RULINGS, Baseline, record_results
+from meshwatch.store.baseline import RULINGS, Baseline, load_baseline, record_results
 from meshwatch.store.bundle import default_name, write_bundle
 from meshwatch.store.history import History, history_path
+from meshwatch.verdict.decision import few
 
 REPORTS = {"text": text_report, "json": json_report, "junit": junit_report}
 EXAMPLES = """\b
@@ -88,34 +94,47 @@ def command(
         raise click.UsageError("--ruling and --reason go with --update")
     checks = selection.checks()
     with where.opened(checks) as target:
-        standards = Standards(target)
+        standards = ExpectedResults(target)
         if ci and not update and not standards.baseline.entries:
             raise InputError(
                 f"--ci needs a baseline, and {standards.baseline.path} has none; "
                 "record one with --update"
             )
         session = Session(target)
-        sweep = asyncio.run(run_sweep(session, checks, standards, allow_lasting, discover_nodes))
+        options = LoopOptions(discover_nodes=discover_nodes)
+        books = Bookkeeper(Board(target, checks, options), _tell_notice, loops=False)
+        books.tell(BaselineLoaded(standards.baseline))
+        gc.set_threshold(10_000)  # Saves a twentieth of one sweep. A loop would pay in memory.
+        sweep = asyncio.run(
+            run_sweep(session, checks, standards, allow_lasting, discover_nodes, books)
+        )
     say(REPORTS[form](target, sweep.facts, sweep.results, sweep.duration_ms))
-    _remember(target, sweep.results)
+    if problem := session.clock.problem:
+        warn(f"{problem}, so no red is held against the mesh; set the clock and run again")
     if sweep.interrupted:
         sys.exit(Exit.INTERRUPTED)
     code = exit_of_run(sweep.results, ci=ci, strict=strict, updated=update)
+    if problem and code is Exit.OK:
+        code = Exit.INCONCLUSIVE
     if evidence is not None and code is not Exit.OK:
         _write_evidence(evidence, target, sweep.results, standards.baseline)
     if update:
-        changes = record_results(target, sweep.results, ruling, reason)
-        said = ", ".join(f"{it.id} {it.after}" for it in changes) or "no change"
-        warn(printable(f"{standards.baseline.path}: {said}"))
+        _update(target, standards.baseline, sweep.results, ruling, reason)
+    if code is Exit.OK and (rules := standards.baseline.waivable(sweep.results)):
+        warn(
+            f"something forbidden succeeded ({', '.join(rules)}), and a gate rolls back on that "
+            "whatever the baseline says; `meshwatch waive RULE` is the way to live with it"
+        )
     sys.exit(code)
 
 
 async def run_sweep(
     session: Session,
     checks: Sequence[CheckInfo],
-    standards: Standards,
+    standards: ExpectedResults,
     allow_lasting: bool = False,
     discover_nodes: bool = False,
+    books: Bookkeeper | None = None,
 ) -> Sweep:
     """One sweep, with progress on a terminal and an orderly end on a signal."""
     cancel, waiting = asyncio.Event(), [check.id for check in checks]
@@ -123,35 +142,43 @@ async def run_sweep(
 
     def progress(result: Result) -> None:
         waiting.remove(result.id)
-        if sys.stderr.isatty():
+        if can_draw(sys.stderr):
             line = (
                 f"{len(checks) - len(waiting)}/{len(checks)} done; running {' '.join(waiting[:8])}"
             )
             click.echo(f"\r\x1b[K{line if waiting else ''}", nl=False, err=True)
 
-    def notice(event: Event) -> None:
-        if isinstance(event, Notice) and event.text:
-            warn(printable(event.text))
-
-    return await sweep_once(
-        session,
-        [all_checks()[check.id] for check in checks],
-        standards,
-        allow_lasting=allow_lasting,
-        discover_nodes=discover_nodes,
-        cancel=cancel,
-        on_event=notice,
-        on_result=progress,
-    )
+    async with books or nullcontext():
+        return await sweep_once(
+            session,
+            [checks_of(session.target)[check.id] for check in checks],
+            standards,
+            allow_lasting=allow_lasting,
+            discover_nodes=discover_nodes,
+            cancel=cancel,
+            on_event=_tell_notice,
+            on_result=progress,
+            books=books,
+        )
 
 
-def _remember(target: Target, results: Sequence[Result]) -> None:
-    try:
-        with closing(History(history_path(target))) as history:
-            # One run cannot tell how long a silence has lasted.
-            history.add((Run.of(it, unsettled=True), it) for it in results if it.counts)
-    except InputError as error:
-        warn(printable(f"{error}; these results are not recorded"))
+def _tell_notice(event: Event) -> None:
+    if isinstance(event, Notice) and event.text:
+        warn(printable(event.text))
+
+
+def _update(
+    target: Target, before: Baseline, results: Sequence[Result], ruling: str | None, reason: str
+) -> None:
+    changes = record_results(target, results, ruling, reason)
+    said = few((f"{it.id} {it.after}" for it in changes), 12) or "no change"
+    warn(printable(f"{before.path}: {said}"))
+    details = {result.id: result.detail for result in results}
+    for it in changes:
+        if it.after.is_red:
+            warn(printable(f"recorded a red: {it.id} is now a known {it.after}: {details[it.id]}"))
+    if changes:
+        note_baseline_change(target, before, load_baseline(target))
 
 
 def _write_evidence(

@@ -17,17 +17,18 @@ from meshwatch.cli.terminal import on_interrupt, say, warn
 from meshwatch.console.compose import read_json
 from meshwatch.console.console import Console
 from meshwatch.console.draft import PRESETS, BadDraft, Draft, Field
-from meshwatch.console.lines import Ending, Line, Outcome
+from meshwatch.console.lines import CallOutcome, Ending, TranscriptLine, abridged
 from meshwatch.console.script import SCRIPTS, Script
 from meshwatch.console.transcript import Transcript
 from meshwatch.model.errors import InputError
 from meshwatch.model.target import Target
-from meshwatch.model.text import clock_time, counted, printable
-from meshwatch.protocol import jsontext
+from meshwatch.model.text import brief, clock_time, counted, printable
+from meshwatch.protocol import frames, jsontext
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.reports.text import describe_target
 
 BACKLOG = 200_000
+MOST_ROWS, LONGEST_ROW = 200, 2000
 EXAMPLES = """\b
 Examples:
   meshwatch send request --lab
@@ -61,6 +62,11 @@ Exit: 0 answered or sent, 1 an error, a bad answer or a failure to send,
 @click.option("--unsigned", is_flag=True, help="Leave the signature off.")
 @click.option("--altered", is_flag=True, help="Change the envelope after signing it.")
 @click.option("--twice", is_flag=True, help="Send the same bytes twice.")
+@click.option(
+    "--wire",
+    type=choice("0.3", "0.4"),
+    help="For a call to an agent.  [default: 0.4 only where the mesh takes no other]",
+)
 @click.option("--wait", type=Seconds(), metavar="S", help="Seconds to bear silence, or to listen.")
 @click.option("--live/--dry-run", default=None, help="Really send it.  [default: only on the lab]")
 @click.option("--readonly", is_flag=True, help="Forbid a live send.")
@@ -81,9 +87,9 @@ def command(
 ) -> None:
     """Send one message by hand, and show all that answers it.
 
-    PRESET is register, discover, request, stream, respond, emit, subscribe, describe, cancel or
-    custom. PAYLOAD is JSON, or - for stdin; without it the preset's example is sent. Outside the
-    lab this is a dry run, which contacts nothing, unless you say --live.
+    PRESET is register, discover, request, stream, respond, emit, subscribe, describe, cancel,
+    a2a or custom. PAYLOAD is JSON, or - for stdin; without it the preset's example is sent.
+    Outside the lab this is a dry run, which contacts nothing, unless you say --live.
     """
     script, target = _script(simulate, error, fixture), where.resolve()
     if live and script:
@@ -99,18 +105,20 @@ def command(
             draft = replace(draft, address=target.echo_target or stand_in)
         draft = replace(draft, wait=draft.wait or target.patience)
         printer = _json_line if form == "jsonl" else _text_line
+        if form == "text" and sys.stdout.isatty():
+            printer = _for_a_terminal
         code = asyncio.run(_send(target, draft, None if live else script or Script(), printer))
     sys.exit(code)
 
 
 async def _send(
-    target: Target, draft: Draft, script: Script | None, printer: Callable[[Line], str]
+    target: Target, draft: Draft, script: Script | None, printer: Callable[[TranscriptLine], str]
 ) -> Exit:
     def stop() -> None:
         console.transcript.cut_backlog()
         stopping.append(asyncio.ensure_future(console.cancel()))
 
-    def write(line: Line) -> None:
+    def write(line: TranscriptLine) -> None:
         try:
             say(printer(line))
         except (click.exceptions.Exit, InputError) as error:
@@ -199,7 +207,7 @@ def _read(path: str) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _text_line(line: Line) -> str:
+def _text_line(line: TranscriptLine) -> str:
     lead = f"{clock_time(line.at)} {'simulated ' if line.simulated else ''}{line.arrow}"
     if line.direction is None:
         return f"{lead} {line.text}"
@@ -208,11 +216,25 @@ def _text_line(line: Line) -> str:
     return f"{lead} {line.kind:<7} {verdict:<11} {line.gist}{why}"
 
 
-def _json_line(line: Line) -> str:
-    return printable(json.dumps(line.to_json(), ensure_ascii=False))
+def _for_a_terminal(line: TranscriptLine) -> str:
+    """What was received is indented below its line, and not cut to fit in it."""
+    message = jsontext.parse_object(line.body) if line.direction == "in" else None
+    content = message and (message.get("error") or message.get("payload"))
+    if line.kind in ("accept", "chunk") or line.repeat or not isinstance(content, dict | list):
+        return _text_line(line)
+    rows = json.dumps(content, indent=2, ensure_ascii=False).split("\n")
+    if len(rows) > MOST_ROWS:
+        rows[MOST_ROWS:] = [f"… {len(rows) - MOST_ROWS} more lines; --format jsonl has them all"]
+    about = frames.summary(message or {}) or abridged(line.subject or "") * (line.kind == "event")
+    heading = _text_line(replace(line, text=brief(about))).rstrip()
+    return "\n".join([heading, *(f"    {printable(row, LONGEST_ROW)}" for row in rows)])
 
 
-def _exit_of(outcome: Outcome) -> Exit:
+def _json_line(line: TranscriptLine) -> str:
+    return printable(json.dumps(line.to_json()))
+
+
+def _exit_of(outcome: CallOutcome) -> Exit:
     if outcome.ending is Ending.CANCELLED:
         return Exit.INTERRUPTED
     if outcome.ending.is_red:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from meshwatch.checks.session import Session
+from meshwatch.checks.base.session import Session
 from meshwatch.cli.exits import Exit
 from meshwatch.cli.options import (
     TargetChoice,
@@ -19,8 +19,8 @@ from meshwatch.cli.options import (
 )
 from meshwatch.cli.run import run_sweep
 from meshwatch.cli.terminal import say, warn
+from meshwatch.engine.expected import ExpectedResults
 from meshwatch.engine.selection import Selection
-from meshwatch.engine.standards import Standards
 from meshwatch.model.errors import InputError
 from meshwatch.model.result import Result, Status
 from meshwatch.model.text import counted, printable
@@ -102,7 +102,7 @@ def _sweep(
 ) -> list[Result]:
     checks = selection.checks()
     with where.opened(checks) as target:
-        session, standards = Session(target), Standards(replace(target, snapshots=None))
+        session, standards = Session(target), ExpectedResults(replace(target, snapshots=None))
         sweep = asyncio.run(run_sweep(session, checks, standards, allow_lasting, discover_nodes))
     if sweep.interrupted:
         warn("interrupted; nothing was written")

@@ -8,6 +8,7 @@ import click
 
 from meshwatch.cli.options import choice, read_flags, setting_option, stacked
 from meshwatch.cli.terminal import say, warn
+from meshwatch.model.addresses import reveal
 from meshwatch.model.errors import InputError
 from meshwatch.model.target import SETTINGS, Target
 from meshwatch.model.text import printable
@@ -76,5 +77,7 @@ def _stored(value: Any, text: str | None) -> object:
     if isinstance(value, Path):
         return str(value)
     if isinstance(value, tuple):
-        return list(value)
-    return value if isinstance(value, bool | float | str) else str(text).strip()
+        return list(map(reveal, value))
+    if isinstance(value, str):
+        return reveal(value)
+    return value if isinstance(value, bool | float) else str(text).strip()

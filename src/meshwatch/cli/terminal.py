@@ -1,14 +1,48 @@
 """Standard output and signals, as every headless command treats them."""
 
-import asyncio
+import codecs
+import io
+import locale
+import logging
 import os
+import resource
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from typing import TextIO
 
 import click
 
 from meshwatch.model.errors import InputError
+from meshwatch.model.text import plain
+
+DEBUG = "MESHWATCH_DEBUG"
+_ENOUGH_DESCRIPTORS = 4096
+
+
+def prepare_process() -> None:
+    """Make the standard streams take any text and carry only ours, and ask for descriptors."""
+    codecs.register_error("meshwatch", _stand_in)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="meshwatch")
+    if not os.environ.get(DEBUG):
+        logging.captureWarnings(True)
+        if sys.unraisablehook is sys.__unraisablehook__:
+            sys.unraisablehook = lambda _: None
+        for library in ("asyncio", "aiohttp", "py.warnings"):
+            logging.getLogger(library).handlers = [logging.NullHandler()]
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= allowed < _ENOUGH_DESCRIPTORS:  # macOS starts with 256, and a sweep needs more.
+        with suppress(ValueError, OSError):
+            wanted = min(most, _ENOUGH_DESCRIPTORS) if most > 0 else _ENOUGH_DESCRIPTORS
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
+
+
+def can_draw(stream: TextIO | None) -> bool:
+    """Whether it is a terminal that obeys colours and cursor movements."""
+    return bool(stream and stream.isatty()) and os.environ.get("TERM") not in ("dumb", "unknown")
 
 
 def say(text: str) -> None:
@@ -33,9 +67,27 @@ def warn(text: str) -> None:
 
 def on_interrupt(stop: Callable[[], object]) -> None:
     """Turn Ctrl+C, SIGTERM and a closed terminal into an orderly stop, with its clean-up."""
+    import asyncio  # Here, so that a command which runs no loop starts sooner.
+
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stop)
 
 
 def _echo(text: str, *, err: bool) -> None:
-    click.echo(text, err=err, color=False if os.environ.get("NO_COLOR") else None)
+    if (stream := sys.stderr if err else sys.stdout) is None:
+        return
+    if stream.isatty() and not _has_our_glyphs():
+        text = plain(text)
+    click.echo(text, stream, color=can_draw(stream) and not os.environ.get("NO_COLOR"))
+
+
+def _has_our_glyphs() -> bool:
+    # Python writes UTF-8 in the C locale too, so the locale is asked.
+    basic = os.environ.get("TERM", "").startswith(("dumb", "linux", "vt1", "vt2"))
+    return not basic and codecs.lookup(locale.getencoding()).name == "utf-8"
+
+
+def _stand_in(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    text = plain(error.object[error.start : error.end])
+    return text.encode("ascii", "backslashreplace").decode(), error.end

@@ -9,7 +9,7 @@ import click
 
 from meshwatch.model.errors import InputError
 from meshwatch.model.text import brief, counted, printable, redact, span
-from meshwatch.protocol import envelope, inbound, jsontext
+from meshwatch.protocol import envelope, frames, inbound, jsontext
 from meshwatch.protocol.diagnosis import Diagnosis, diagnose
 from meshwatch.protocol.instants import parse_instant
 
@@ -93,11 +93,15 @@ def _facts(
     for name in _SHOWN_MEMBERS:
         if name in message:
             yield name, brief(message[name], 100)
+    if told := frames.summary(message):
+        yield "a2a", brief(told, 200)
     yield "age", _age(message.get("ts"))
     try:
         envelope.read(text)
     except envelope.ProtocolError as error:
         yield "shape", f"a receiver would refuse it with {error}"
+    if flaw := frames.flaw(message):
+        yield "shape", f"it is no proper 0.4 frame: {brief(flaw, 200)}"
     if show_bytes and diagnosis.signed_bytes is not None:
         yield "signed bytes", printable(redact(diagnosis.signed_bytes.decode()))
 

@@ -45,25 +45,27 @@ def command(
     from meshwatch.tui.app import ViewApp
     from meshwatch.tui.keys import Keymap
     from meshwatch.tui.launch import show
+    from meshwatch.tui.live import LiveSource
     from meshwatch.tui.themes import Themes
-    from meshwatch.tui.watch import Watch
 
-    config, checks = load_config(), selection.checks()
+    config = load_config()
     if where.resolve().source == "none":
         where = replace(where, lab=True)
 
-    def watch(choice: TargetChoice) -> Watch:
+    def watch(choice: TargetChoice) -> LiveSource:
         target = choice.resolve()
+        checks = replace(selection, own=target.checks).checks(witnesses=True)
         load_baseline(target)  # A broken one is named before anything starts.
         if target.snapshots is not None:
             from meshwatch.snapshots.folder import load_snapshots
 
             load_snapshots(target.snapshots)
-        return Watch(target, partial(choice.opened, checks), checks, loop)
+        return LiveSource(target, partial(choice.opened, checks), checks, loop.for_checks(checks))
 
     # Settings on the command line are for its own target only.
     choices = {name: TargetChoice(name) for name in config.targets} | {where.resolve().name: where}
-    app = ViewApp(
+    app = partial(
+        ViewApp,
         watch(where),
         Keymap(config),
         Themes(theme, config.theme),

@@ -68,14 +68,14 @@ def command(
     listen: tuple[str, int] | None,
 ) -> None:
     """Run the checks in a loop, without a screen, until interrupted."""
-    checks, narrator = selection.checks(), Narrator()
+    checks, narrator = selection.checks(witnesses=True), Narrator()
+    loop = loop.for_checks(checks)
     with ExitStack() as stack:
         target = stack.enter_context(where.opened(checks))
         metrics = Metrics(Board(target, checks, loop))
         if listen is not None:
-            warn(
-                f"metrics on http://{listen[0]}:{stack.enter_context(metrics.served(*listen))}/metrics"
-            )
+            host = f"[{listen[0]}]" if ":" in listen[0] else listen[0]
+            warn(f"metrics on http://{host}:{stack.enter_context(metrics.served(*listen))}/metrics")
 
         def listener(event: Event) -> None:
             metrics.apply(event)

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from meshwatch.console.compose import Outgoing, is_token
-from meshwatch.console.lines import Ending, Outcome, abridged, kind_of
+from meshwatch.console.lines import CallOutcome, Ending, abridged, kind_of
 from meshwatch.model.text import brief, counted
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.dialect import Dialect
@@ -16,7 +16,7 @@ _FAILURES = ("failed", "rejected")
 MAX_VERIFIED_CHUNKS = 1000
 
 
-class Call:
+class PendingCall:
     def __init__(
         self, message: Outgoing, signer: str | None, dialect: Dialect, copies: int
     ) -> None:
@@ -26,7 +26,7 @@ class Call:
         self.reply = f"_INBOX.{envelope.new_id()}"
         given = message.envelope.get("task_id")
         self.task_id: str | None = given if is_token(given) else None
-        self.endings: list[Outcome] = []
+        self.endings: list[CallOutcome] = []
         self.last_error: object = None
         self.stirred = asyncio.Event()
         """Set when it ends, or learns of its task."""
@@ -70,30 +70,32 @@ class Call:
         else:
             self._doubtful += 1
 
-    def outcome(self, waited: float) -> Outcome:
+    def outcome(self, waited: float) -> CallOutcome:
         """How it stands, once it is over or `waited` seconds have passed in silence."""
         if self.endings:
             return self._summed_up(waited)
         if self._doubtful:
             came = counted(self._doubtful, "message")
-            return Outcome(Ending.BAD_ANSWER, f"No genuine answer: {came} failed verification.")
+            return CallOutcome(Ending.BAD_ANSWER, f"No genuine answer: {came} failed verification.")
         if self._progress:
             text = f"No final answer: {waited:g} s of silence after {self._progress}."
-            return Outcome(Ending.UNFINISHED, text)
-        return Outcome(Ending.NO_ANSWER, f"No answer in {waited:g} s.")
+            return CallOutcome(Ending.UNFINISHED, text)
+        return CallOutcome(Ending.NO_ANSWER, f"No answer in {waited:g} s.")
 
-    def cancelled(self) -> Outcome:
+    def cancelled(self) -> CallOutcome:
         after = f"after {self._progress}" if self._progress else "with no answer"
         task = f" Task {self.task_id} may still be running." if self.task_id else ""
-        return Outcome(Ending.CANCELLED, f"Cancelled: the call is unfinished, {after}.{task}")
+        return CallOutcome(Ending.CANCELLED, f"Cancelled: the call is unfinished, {after}.{task}")
 
-    def _summed_up(self, waited: float) -> Outcome:
+    def _summed_up(self, waited: float) -> CallOutcome:
         first, *others = self.endings
         if self._copies == 1:
             return first
         if not others:
-            return Outcome(first.ending, f"{first.text} The repeat got no answer in {waited:g} s.")
-        return Outcome(first.ending, f"{first.text} The repeat: {others[0].text}")
+            return CallOutcome(
+                first.ending, f"{first.text} The repeat got no answer in {waited:g} s."
+            )
+        return CallOutcome(first.ending, f"{first.text} The repeat: {others[0].text}")
 
     def _is_genuine(self, message: Json) -> bool:
         # A service that could not open the request cannot name it, nor need a task's update.
@@ -165,6 +167,6 @@ class Call:
 
     def _end(self, ending: Ending, text: str) -> None:
         if len(self.endings) <= self._copies:
-            self.endings.append(Outcome(ending, text))
+            self.endings.append(CallOutcome(ending, text))
         self.heard_at = time.monotonic()
         self.stirred.set()

@@ -8,13 +8,15 @@ from typing import Any
 
 from meshwatch.console.draft import AGENT, OWN_KEY, PRESETS, BadDraft, Draft, Field
 from meshwatch.model.text import brief
-from meshwatch.protocol import envelope, jsontext, keys, preflight, signing, subjects
+from meshwatch.protocol import envelope, frames, jsontext, keys, preflight, signing, subjects
+from meshwatch.protocol.a2a import objects, shapes
 from meshwatch.protocol.cancel import Cancel
-from meshwatch.protocol.dialect import V0_2, V0_3, Dialect, requested_offering
+from meshwatch.protocol.dialect import OFFERING_MEMBERS, V0_4, Dialect, requested_offering
 from meshwatch.protocol.envelope import ProtocolError
-from meshwatch.protocol.jsontext import BadJson, Json
+from meshwatch.protocol.jsontext import BadJson, Json, dig
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.manifest import manifest
+from meshwatch.protocol.signing import ROOM_TAG
 
 MAX_SUBJECT_BYTES = 1024  # A broker hangs up on a control line of 4 KiB.
 MAX_WAIT_SECONDS = 86_400
@@ -29,6 +31,8 @@ class Sender:
     max_payload: int
     manifests: Mapping[str, Json] = field(default_factory=dict)
     """Those seen so far, for the pre-flight."""
+    only_a2a: bool = False
+    """Whether the mesh has closed its window for 0.3 tasks."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +94,10 @@ class _Writer:
         self._draft = draft
         self._sender = sender
         self._me = sender.key.public
-        self._dialect = sender.dialect
+        # Services are addressed as ever. Only calls between agents have another wire.
+        chosen = draft.wire == V0_4.name or (draft.wire is None and sender.only_a2a)
+        self._a2a = draft.preset == "a2a" or (chosen and PRESETS[draft.preset].address == AGENT)
+        self._dialect = V0_4 if self._a2a else sender.dialect
         self._address = draft.address.strip()
         if PRESETS[draft.preset].address == AGENT:
             own = self._address.lower() == OWN_KEY
@@ -107,17 +114,24 @@ class _Writer:
         return [(subjects.DISCOVER, self._envelope("discover", self._object()))]
 
     def request(self) -> Unsealed:
-        return self._asking(self._request_payload())
+        payload = self._request_payload()
+        return self._a2a_message(payload) if self._a2a else self._asking(payload)
 
     def stream(self) -> Unsealed:
         payload = self._request_payload()
         payload["config"] = payload.get("config", {}) | {"stream": True}
+        if self._a2a:
+            return self._a2a_message(payload)
         return self._asking(payload, task_id=envelope.new_id())
 
     def respond(self) -> Unsealed:
         payload = self._object()
         if not isinstance(payload.get("status"), str):
             raise BadDraft(Field.BODY, "the payload needs a `status`, such as completed")
+        if self._a2a:
+            if payload["status"] != "completed":
+                raise BadDraft(Field.BODY, "on wire 0.4 a plain answer can only be `completed`")
+            payload = V0_4.answer_payload(payload.get("output", {}))
         answer = self._envelope("respond", payload, to=self._address, in_reply_to=self._reference())
         return [(subjects.inbox(self._address), answer)]
 
@@ -136,6 +150,9 @@ class _Writer:
         if not is_token(task_id := self._reference()):
             raise BadDraft(Field.REFERENCE, "a task id has no dots, spaces or wildcards")
         cancel = Cancel.read(self._object())
+        if self._a2a:
+            params = {"id": task_id, "metadata": {objects.CANCEL: cancel.members()}}
+            return self._asking(**V0_4.operation("CancelTask", params, objects.CANCEL))
         update = self._envelope(
             "respond", cancel.update_payload(), to=self._address, task_id=task_id
         )
@@ -155,7 +172,27 @@ class _Writer:
             _key(given["to"], Field.BODY, "`to`")
         if subject == subjects.DEREGISTER and isinstance(given.get("payload"), dict):
             given["payload"].setdefault("agent_id", self._me)
-        return [(subject, self._envelope(given["type"], None) | given)]
+        room = dig(given, "payload", "descriptor")
+        if subject == subjects.rooms("provision") and isinstance(room, dict) and "sig" not in room:
+            signed = signing.sign_document({"creator": self._me} | room, self._sender.key, ROOM_TAG)
+            given["payload"]["descriptor"] = signed
+        wire = {"v": V0_4.version} if frames.member(given) is not None else {}
+        return [(subject, self._envelope(given["type"], None) | wire | given)]
+
+    def a2a(self) -> Unsealed:
+        given = self._object()
+        if given.get("method") not in tuple(shapes.METHODS):
+            methods = ", ".join(shapes.METHODS)
+            raise BadDraft(Field.BODY, f"the operation needs a `method`: {methods}")
+        asking = self._asking(**V0_4.operation(given["method"], given.get("params", {})))
+        if flaw := frames.flaw(asking[0][1]):
+            raise BadDraft(Field.BODY, f"{brief(flaw)}; the preset `custom` sends it all the same")
+        return asking
+
+    def _a2a_message(self, payload: Json) -> Unsealed:
+        return self._asking(
+            **V0_4.request(payload["offering"], payload.get("input", {}), payload.get("config"))
+        )
 
     def _request_payload(self) -> Json:
         payload = self._object()
@@ -164,7 +201,7 @@ class _Writer:
             raise BadDraft(Field.BODY, "the payload needs an `offering`, as text")
         if not isinstance(payload.get("config", {}), dict):
             raise BadDraft(Field.BODY, "`config` must be a JSON object")
-        rest = {k: v for k, v in payload.items() if k not in (V0_2.offering, V0_3.offering)}
+        rest = {k: v for k, v in payload.items() if k not in OFFERING_MEMBERS}
         return {self._dialect.offering: offering, **rest}
 
     def _asking(self, payload: Json, **members: Any) -> Unsealed:
@@ -221,6 +258,10 @@ def _check_options(draft: Draft) -> None:
         math.isfinite(draft.wait) and 0 < draft.wait <= MAX_WAIT_SECONDS
     ):
         raise BadDraft(Field.WAIT, f"the wait must be above 0 and at most {MAX_WAIT_SECONDS} s")
+    if draft.wire is not None and PRESETS[draft.preset].address != AGENT:
+        raise BadDraft(Field.SWITCHES, "only a call to an agent has a choice of wire")
+    if draft.preset == "a2a" and draft.wire not in (None, V0_4.name):
+        raise BadDraft(Field.SWITCHES, "an A2A operation goes only on wire 0.4")
     if draft.unsigned and draft.altered:
         raise BadDraft(Field.SWITCHES, "altered means changed after signing: it cannot be unsigned")
     if draft.preset == "subscribe" and (draft.unsigned or draft.altered or draft.twice):

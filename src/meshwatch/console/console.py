@@ -6,12 +6,13 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 
 from meshwatch.console import safeguards
-from meshwatch.console.call import Call
+from meshwatch.console.a2a_call import A2aCall, call_for
+from meshwatch.console.call import PendingCall
 from meshwatch.console.compose import Outgoing, compose, is_token
 from meshwatch.console.draft import AGENT, PRESETS, BadDraft, Draft, Field
-from meshwatch.console.lines import Ending, Outcome
+from meshwatch.console.lines import CallOutcome, Ending
 from meshwatch.console.live import Live
-from meshwatch.console.recorder import Recorder
+from meshwatch.console.recorder import MessageRecorder
 from meshwatch.console.script import Script
 from meshwatch.console.scripted import Scripted
 from meshwatch.console.transcript import Transcript
@@ -19,8 +20,9 @@ from meshwatch.console.transport import Transport, Unsubscribe
 from meshwatch.model.mesh import MeshFacts
 from meshwatch.model.target import Target
 from meshwatch.model.text import counted
-from meshwatch.protocol import naming, subjects
-from meshwatch.protocol.jsontext import dig
+from meshwatch.protocol import envelope, naming, subjects
+from meshwatch.protocol.dialect import V0_4
+from meshwatch.protocol.jsontext import Json, dig, encode
 from meshwatch.wire.errors import NotGranted, WireError
 from meshwatch.wire.waiting import end_tasks, first_of
 
@@ -48,8 +50,11 @@ class Console:
         """The agent and id of the last task that a call followed."""
         self._live = Live(target, facts, transcript.say)
         self._scripted = Scripted(self._live.sender.dialect)
-        self._recorders = {it: Recorder(it, transcript) for it in (self._live, self._scripted)}
-        self._running: asyncio.Task[Outcome] | None = None
+        self._scripted.sender = replace(self._scripted.sender, only_a2a=self._live.sender.only_a2a)
+        self._recorders = {
+            it: MessageRecorder(it, transcript) for it in (self._live, self._scripted)
+        }
+        self._running: asyncio.Task[CallOutcome] | None = None
 
     @property
     def last_request(self) -> tuple[str, str] | None:
@@ -80,7 +85,7 @@ class Console:
             script.check(messages[0] if messages else None)
         return messages
 
-    async def send(self, draft: Draft, script: Script | None) -> Outcome:
+    async def send(self, draft: Draft, script: Script | None) -> CallOutcome:
         """Raises InputError, Missing or Unusable if it is refused, and then nothing was sent."""
         if self._running is not None:
             raise BadDraft(Field.SWITCHES, "a call is running: wait for it, or cancel it")
@@ -117,7 +122,9 @@ class Console:
         await self.transcript.flush()
         return clean
 
-    async def _attempt(self, draft: Draft, script: Script | None, recorder: Recorder) -> Outcome:
+    async def _attempt(
+        self, draft: Draft, script: Script | None, recorder: MessageRecorder
+    ) -> CallOutcome:
         transport = recorder.transport
         try:
             await self._connect(recorder)
@@ -136,10 +143,10 @@ class Console:
                 again = [replace(self.check(draft, script)[0], subject=bound)]
                 outcome = await self._exchange(draft, again, recorder)
         except (WireError, OSError) as error:
-            return Outcome(Ending.FAILED, f"Failed: {error}.")
+            return CallOutcome(Ending.FAILED, f"Failed: {error}.")
         return outcome
 
-    async def _connect(self, recorder: Recorder) -> None:
+    async def _connect(self, recorder: MessageRecorder) -> None:
         transport, earlier = recorder.transport, recorder.transport.closed
         await transport.open(recorder.on_mail)
         if transport.closed is not earlier:
@@ -154,7 +161,7 @@ class Console:
             text += ". A conforming receiver would refuse this message, whatever the script says"
         self.transcript.say(text, simulated=True)
 
-    async def _listen(self, draft: Draft, recorder: Recorder) -> Outcome:
+    async def _listen(self, draft: Draft, recorder: MessageRecorder) -> CallOutcome:
         transport, pattern, before = recorder.transport, draft.address.strip(), recorder.overheard
         async with AsyncExitStack() as subscribed:
             if standing := self.subscriptions.pop((transport, pattern), None):
@@ -170,22 +177,22 @@ class Console:
                 self._scripted.play_events(pattern)
             if draft.wait is None:
                 self.subscriptions[transport, pattern] = subscribed.pop_all().aclose
-                return Outcome(Ending.LISTENING, f"Listening on {pattern} until you cancel.")
+                return CallOutcome(Ending.LISTENING, f"Listening on {pattern} until you cancel.")
             await first_of(transport.closed, within=draft.wait)
             await transport.confirm()
         if heard := recorder.overheard - before:
-            return Outcome(Ending.HEARD, f"Heard {counted(heard, 'message')}.")
-        return Outcome(Ending.NO_ANSWER, f"Nothing arrived in {draft.wait:g} s.")
+            return CallOutcome(Ending.HEARD, f"Heard {counted(heard, 'message')}.")
+        return CallOutcome(Ending.NO_ANSWER, f"Nothing arrived in {draft.wait:g} s.")
 
     async def _exchange(
-        self, draft: Draft, messages: list[Outgoing], recorder: Recorder
-    ) -> Outcome:
+        self, draft: Draft, messages: list[Outgoing], recorder: MessageRecorder
+    ) -> CallOutcome:
         transport, first, copies = recorder.transport, messages[0], 1 + draft.twice
         call = None
         async with AsyncExitStack() as subscribed:
             if first.awaits_answer:
                 signer = first.agent and transport.signer_for(first.agent)
-                recorder.call = call = Call(first, signer, transport.sender.dialect, copies)
+                recorder.call = call = call_for(first, signer, transport.sender.dialect, copies)
                 subscribed.push_async_callback(
                     await transport.subscribe(call.reply, recorder.on_mail)
                 )
@@ -197,12 +204,16 @@ class Console:
                 recorder.sent(message.subject, message.data)
             if call is None:
                 await transport.confirm()
-                return Outcome(Ending.SENT, "Sent; no answer is due.")
+                return CallOutcome(Ending.SENT, "Sent; no answer is due.")
             return await self._await(call, draft.wait or self.target.patience, recorder, subscribed)
 
     async def _await(
-        self, call: Call, patience: float, recorder: Recorder, subscribed: AsyncExitStack
-    ) -> Outcome:
+        self,
+        call: PendingCall,
+        patience: float,
+        recorder: MessageRecorder,
+        subscribed: AsyncExitStack,
+    ) -> CallOutcome:
         transport, followed = recorder.transport, call.task_id
         call.heard_at = time.monotonic()
         while not call.is_over and not transport.closed.is_set():
@@ -220,13 +231,23 @@ class Console:
         return call.outcome(patience)
 
     async def _follow_task(
-        self, call: Call, recorder: Recorder, subscribed: AsyncExitStack, *, updates: bool
+        self,
+        call: PendingCall,
+        recorder: MessageRecorder,
+        subscribed: AsyncExitStack,
+        *,
+        updates: bool,
     ) -> None:
         # An agent may update a task before we learn its id, so until then any task's will do.
         wanted = (
             {subjects.task_update(call.task_id or "*"): recorder.on_any_update} if updates else {}
         )
-        if call.task_id:
+        if isinstance(call, A2aCall):
+            if call.streams:
+                wanted = {}
+            if call.task_id and (follow := call.follow_request()):
+                await self._ask_to_follow(*follow, recorder, subscribed)
+        elif call.task_id:
             wanted[subjects.task_stream(call.task_id)] = recorder.on_mail
         for pattern, listener in wanted.items():
             try:
@@ -236,9 +257,19 @@ class Console:
             except NotGranted as lack:
                 self.transcript.say(f"a task cannot be followed in full: {lack}")
 
-    def _cancelled(self, recorder: Recorder) -> Outcome:
+    async def _ask_to_follow(
+        self, subject: str, payload: Json, recorder: MessageRecorder, subscribed: AsyncExitStack
+    ) -> None:
+        """Its answer is only shown: a refusal leaves the call to end in silence."""
+        transport, reply = recorder.transport, f"_INBOX.{envelope.new_id()}"
+        request = envelope.build("request", transport.sender.key, V0_4, payload=payload)
+        subscribed.push_async_callback(await transport.subscribe(reply, recorder.on_mail))
+        await transport.publish(subject, data := encode(request), reply)
+        recorder.sent(subject, data)
+
+    def _cancelled(self, recorder: MessageRecorder) -> CallOutcome:
         if recorder.call is None:
-            return Outcome(Ending.CANCELLED, "Cancelled.")
+            return CallOutcome(Ending.CANCELLED, "Cancelled.")
         if recorder.call.is_over:
             return recorder.call.outcome(0)
         return recorder.call.cancelled()
@@ -248,7 +279,7 @@ def names_a_handle(draft: Draft) -> bool:
     return PRESETS[draft.preset].address == AGENT and naming.is_handle(draft.address.strip())
 
 
-def _bound_subject(call: Call | None) -> str | None:
+def _bound_subject(call: PendingCall | None) -> str | None:
     """Where to register instead, if the registry insists on the node-bound subject."""
     if call is None or call.message.subject != subjects.REGISTER:
         return None

@@ -1,6 +1,7 @@
 """A message as the user has typed it, and the presets that it starts from."""
 
 import json
+from copy import deepcopy
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -58,6 +59,7 @@ PRESETS = {
     "describe": Preset(AGENT),
     "cancel": Preset(AGENT, "task id", "reason", {"reason": "user_requested"}),
     "custom": Preset("subject", body="envelope", example={"type": "discover", "payload": {}}),
+    "a2a": Preset(AGENT, body="operation", example={"method": "ListTasks", "params": {}}),
 }
 _USUAL_ADDRESSES = {
     "emit": "meshwatch.probe",
@@ -80,6 +82,8 @@ class Draft:
     wait: float | None = None
     """Seconds of silence to bear, or to stay subscribed. Without it a call has the target's
     patience, and a subscription stands until it is stopped."""
+    wire: str | None = None
+    """`0.3` or `0.4`, for a call to an agent. By default 0.4 where the mesh takes no other."""
 
     @classmethod
     def example(cls, preset: str, agent: str = "") -> "Draft":
@@ -97,8 +101,14 @@ class Draft:
             return cls("register", body=_editable(_without(payload, _OF_THE_AGENT)))
         if subject == subjects.DEREGISTER and isinstance(payload, dict):
             kept["payload"] = _without(payload, ("agent_id",))
+        if subject == subjects.rooms("provision") and isinstance(dig(payload, "descriptor"), dict):
+            room = _without(kept["payload"]["descriptor"], ("creator", "sig"))
+            kept["payload"] = kept["payload"] | {"descriptor": room}
         if dig(payload, "config", "stream") is True:
             kept["task_id"] = envelope.new_id()
+        if isinstance(said := dig(payload, "a2a", "params", "message"), dict):
+            kept = deepcopy(kept)
+            kept["payload"]["a2a"]["params"]["message"] = said | {"messageId": envelope.new_id()}
         return cls("custom", subject, body=_editable(kept))
 
     @classmethod

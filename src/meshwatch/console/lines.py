@@ -6,7 +6,8 @@ from enum import StrEnum
 from typing import Any, Literal
 
 from meshwatch.model.text import brief, printable, redact
-from meshwatch.protocol import accept, cancel, envelope
+from meshwatch.protocol import accept, cancel, envelope, frames
+from meshwatch.protocol.a2a import objects
 from meshwatch.protocol.diagnosis import diagnose
 from meshwatch.protocol.dialect import Dialect
 from meshwatch.protocol.instants import instant
@@ -50,13 +51,13 @@ class Ending(StrEnum):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CallOutcome:
     ending: Ending
     text: str
 
 
 @dataclass(frozen=True, slots=True)
-class Line:
+class TranscriptLine:
     """Without secrets. All but `body` is also safe to print."""
 
     at: float
@@ -111,7 +112,7 @@ class Passing:
     """Who alone may have sent it."""
     repeat: bool = False
 
-    def judged(self, *, hurried: bool) -> Line:
+    def judged(self, *, hurried: bool) -> TranscriptLine:
         message = parse_object(self.data)
         # Written afresh, so that no escape hides a secret from the redaction.
         plain = self.data if message is None else encode(message)
@@ -123,7 +124,7 @@ class Passing:
             kind = "sent" if self.direction == "out" else kind_of(message)
             signature, why = self._verdict(message, hurried)
             text = _summary(kind, subject, message)
-        return Line(
+        return TranscriptLine(
             at=self.at,
             kind=kind,
             text=text,
@@ -161,6 +162,11 @@ def kind_of(message: Json) -> str:
         return "accept"
     if accept.is_queued(payload) or accept.is_queued(dig(payload, "output")):
         return "queued"
+    if (result := frames.member(message, "result")) is not None:
+        state = objects.state_of(dig(result, "task") or dig(result, "statusUpdate"))
+        if dig(result, "artifactUpdate") is not None:
+            return "chunk"
+        return "update" if state in objects.LIVE else "answer"
     return "update" if dig(payload, "status") in cancel.LIVE_STATES else "answer"
 
 
@@ -170,7 +176,13 @@ def _summary(kind: str, subject: str, message: Json) -> str:
         error = message["error"]
         code, said = dig(error, "code"), dig(error, "message")
         return f"{brief(code, 80)}: {_short(said)}" if code and said else _short(error)
-    if kind == "chunk":
+    if told := frames.summary(message) if frames.member(message) is not None else None:
+        flaw = frames.flaw(message)
+        place = f"{abridged(subject)} " if kind in ("sent", "request") else ""
+        content = frames.member(message, "params") or frames.member(message, "result")
+        malformed = f" (malformed: {brief(flaw, 200)})" if flaw else ""
+        return f"{place}{brief(told, 200)}{malformed} {_short(content or {})}"
+    if kind == "chunk" and dig(payload, "chunk_index") is not None:
         index = brief(payload["chunk_index"], 20)
         last = " (last)" if payload.get("final") is True else ""
         return f"#{index}{last} {_short(encode(payload.get('data')).decode())}"

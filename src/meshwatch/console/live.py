@@ -6,17 +6,18 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from meshwatch.agent import resolver
-from meshwatch.checks.access import Access
-from meshwatch.checks.cleanup import undo
-from meshwatch.checks.session import Session
-from meshwatch.checks.survey import survey
+from meshwatch.checks.base.access import Access
+from meshwatch.checks.base.session import Session
+from meshwatch.checks.harness.cleanup import undo
+from meshwatch.checks.harness.survey import survey
 from meshwatch.console.compose import Sender
-from meshwatch.console.safeguards import holding_of
+from meshwatch.console.safeguards import holding_of, what_is_held
 from meshwatch.console.transport import Listener, Transport, Unsubscribe
 from meshwatch.model.errors import Missing
 from meshwatch.model.mesh import MeshFacts
 from meshwatch.model.target import Target
 from meshwatch.protocol import jsontext, subjects
+from meshwatch.protocol.dialect import V0_4
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.store.journal import Entry
 from meshwatch.wire.errors import NotGranted, WireError
@@ -40,6 +41,7 @@ class Live(Transport):
     ) -> None:
         dialect = target.dialect or (facts or MeshFacts()).dialect
         self.sender = Sender(KeyPair.generate(), KeyPair.generate(), dialect, jsontext.MAX_BYTES)
+        self.sender = replace(self.sender, only_a2a=bool(facts and facts.task_wires == [V0_4]))
         self.closed = asyncio.Event()
         self.closed.set()
         self._target = target
@@ -66,7 +68,9 @@ class Live(Transport):
     async def learn_dialect(self) -> None:
         if not self._dialect_known:
             facts = await survey(self._access.session)
-            self.sender = replace(self.sender, dialect=facts.dialect)
+            self.sender = replace(
+                self.sender, dialect=facts.dialect, only_a2a=facts.task_wires == [V0_4]
+            )
             self._dialect_known = facts.dialect_source != "assumed"
 
     async def key_of(self, handle: str) -> str:
@@ -81,12 +85,14 @@ class Live(Transport):
         return (await self._link.subscribe(pattern, callback=listener)).close
 
     async def publish(self, subject: str, data: bytes, reply: str) -> None:
-        if (holding := holding_of(subject)) and holding.kind not in self._held:
+        holding = holding_of(subject)
+        facts = what_is_held(subject, data) if holding else None
+        if holding and facts is not None and (name := f"{holding.kind} {facts}") not in self._held:
             session = self._access.session
             if not session.credential().permits("publish", subject):
                 raise NotGranted("publish", subject)
             sealed = session.keyring.seal(self.sender.key)
-            self._held[holding.kind] = session.journal.add(holding.kind, sealed, {})
+            self._held[name] = session.journal.add(holding.kind, sealed, facts)
             self._note(f"any {holding.kind} is journalled, and removed when the console closes")
         await self._link.publish(subject, data, reply=reply)
 

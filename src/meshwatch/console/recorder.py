@@ -3,7 +3,7 @@
 import time
 from collections import OrderedDict
 
-from meshwatch.console.call import Call
+from meshwatch.console.call import PendingCall
 from meshwatch.console.lines import Direction, Passing
 from meshwatch.console.transcript import Transcript
 from meshwatch.console.transport import Transport
@@ -16,10 +16,10 @@ _MAX_REMEMBERED = 5000
 _MAX_MANIFESTS = 100
 
 
-class Recorder:
+class MessageRecorder:
     def __init__(self, transport: Transport, transcript: Transcript) -> None:
         self.transport = transport
-        self.call: Call | None = None
+        self.call: PendingCall | None = None
         self.overheard = 0
         """How many messages subscriptions have brought."""
         self.manifests: OrderedDict[str, Json] = OrderedDict()

@@ -1,14 +1,17 @@
 """What the console never does, whatever is typed, and what it must undo."""
 
-from meshwatch.checks.agents import guard
-from meshwatch.checks.holdings import Holding, registration
+from meshwatch.checks.base.holdings import Holding, registration
+from meshwatch.checks.support.agents import guard
+from meshwatch.checks.support.rooms import room
 from meshwatch.console.compose import Outgoing
 from meshwatch.console.draft import BadDraft, Field, registers
 from meshwatch.model.target import Target
 from meshwatch.protocol import subjects
-from meshwatch.protocol.jsontext import dig
+from meshwatch.protocol.jsontext import Json, dig, parse_object
+from meshwatch.protocol.signing import ROOM_TAG, document_verifies
 from meshwatch.store import secrets
 
+_PROVISION = subjects.rooms("provision")
 _ABOUT_THE_SENDER = (subjects.DEREGISTER, subjects.GUARD, subjects.UNGUARD)
 
 
@@ -20,6 +23,13 @@ def check_message(message: Outgoing, own_key: str, target: Target) -> None:
         )
     if sender != own_key and sender == _enrolled(target):
         raise BadDraft(Field.BODY, "the console never speaks as the key in MESH_IDENTITY_FILE")
+    creator = dig(message.envelope, "payload", "descriptor", "creator")
+    if subject == _PROVISION and (sender != own_key or creator not in (None, own_key)):
+        raise BadDraft(
+            Field.BODY,
+            "the console opens only rooms that its own key can reclaim: "
+            "leave out `from`, and the descriptor's `creator` and `sig`",
+        )
     if registers(subject) or subject in _ABOUT_THE_SENDER:
         # A broken registry might obey, and only our own key's doings can be undone.
         named = [dig(message.envelope, "payload", it) for it in ("id", "agent_id", "agent")]
@@ -45,7 +55,17 @@ def holding_of(subject: str) -> Holding | None:
     """What a message to `subject` may leave on the mesh."""
     if registers(subject):
         return registration
-    return guard if subject == subjects.GUARD else None
+    return {subjects.GUARD: guard, _PROVISION: room}.get(subject)
+
+
+def what_is_held(subject: str, data: bytes) -> Json | None:
+    """What its removal needs to know. None for a room that no mesh would open or reclaim."""
+    if subject != _PROVISION:
+        return {}
+    descriptor = dig(parse_object(data), "payload", "descriptor")
+    signer = dig(descriptor, "creator")
+    sound = isinstance(descriptor, dict) and document_verifies(descriptor, signer, ROOM_TAG)
+    return {"descriptor": descriptor} if sound else None
 
 
 def _enrolled(target: Target) -> str | None:

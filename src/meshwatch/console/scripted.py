@@ -8,8 +8,9 @@ from meshwatch.console.compose import Outgoing, Sender, is_token
 from meshwatch.console.draft import registers
 from meshwatch.console.script import Script
 from meshwatch.console.transport import Listener, Transport, Unsubscribe
-from meshwatch.protocol import cancel, envelope, subjects
-from meshwatch.protocol.dialect import Dialect, requested_offering
+from meshwatch.protocol import cancel, envelope, frames, subjects
+from meshwatch.protocol.a2a import objects, shapes
+from meshwatch.protocol.dialect import V0_4, Dialect, requested_offering
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.jsontext import Json, dig, encode
 from meshwatch.protocol.keys import KeyPair
@@ -31,6 +32,7 @@ class Scripted(Transport):
         self._stand_in = KeyPair.generate()
         self._listeners: dict[object, tuple[str, Listener]] = {}
         self._registered: list[Any] = []
+        self._followed: list[tuple[str, Json]] = []
 
     async def open(self, on_mail: Listener) -> None:
         self._listeners["mail"] = subjects.inbox(self.sender.key.public), on_mail
@@ -80,7 +82,12 @@ class Scripted(Transport):
         request = message.envelope
         if message.agent and self.sender.dialect.answers_at_inbox:
             reply = subjects.inbox(request["from"])
-        if error := self._error():
+        if message.subject == subjects.A2A_FOLLOW:
+            yield reply, self._frame(request, {"following": True})
+            yield from self._followed
+        elif frames.member(request, "method"):
+            yield from self._as_a2a_agent(request, reply)
+        elif error := self._error():
             yield reply, self._frame(request, {"status": "failed"}, error=error)
         elif message.agent:
             yield from self._as_agent(request, reply)
@@ -114,6 +121,49 @@ class Scripted(Transport):
         else:
             answer = {"status": "completed", "output": self._fixture_or(output)}
             yield reply, self._frame(request, answer)
+
+    def _as_a2a_agent(self, request: Json, reply: str) -> Frames:
+        key, method = self._stand_in, frames.member(request, "method")
+        code = {"error": self.script.detail, "unsupported": V0_4.not_offered}.get(self.script.kind)
+        if code:
+            named = {name.upper(): name for name in frames.ERRORS}.get(code.upper())
+            refusal = (frames.error if named else ProtocolError)(
+                named or code, "a simulated refusal"
+            )
+            yield reply, envelope.answer(request, key, V0_4, error=refusal.error)
+            return
+        asked = frames.member(request, "params", "id")
+        task = {"id": asked or envelope.new_id(), "contextId": envelope.new_id()}
+        if method in tuple(shapes.STREAMING):
+            chunks = map(objects.parts_of, self._items(["one", "two", "three"]))
+            events = [
+                {"task": task | {"status": objects.status(objects.WORKING)}},
+                *(objects.artifact_update(task, "output", it, append=True) for it in chunks),
+                objects.status_update(task, objects.COMPLETED),
+            ]
+            first, *self._followed = (
+                (reply, frames.stream_event(request, key, it, seq)) for seq, it in enumerate(events)
+            )
+            yield first
+            return
+        state = objects.CANCELED if method == "CancelTask" else objects.COMPLETED
+        result = (
+            objects.page([], {})
+            if method == "ListTasks"
+            else task | {"status": objects.status(state)}
+        )
+        if method == "SendMessage":
+            yield reply, envelope.answer(request, key, V0_4, payload=V0_4.accept_payload())
+            output = self._fixture_or({"ok": V0_4.input_of(request)})
+            yield (
+                reply,
+                frames.answer(request, key, {"message": objects.message(output, "ROLE_AGENT")}),
+            )
+        elif method in ("GetTask", "CancelTask", "ListTasks") or self.script.kind == "fixture":
+            yield reply, frames.answer(request, key, self._fixture_or(result))
+        else:
+            refusal = frames.error("UnsupportedOperationError", "a simulated refusal")
+            yield reply, envelope.answer(request, key, V0_4, error=refusal.error)
 
     def _streaming(self, request: Json, reply: str) -> Frames:
         task = request["task_id"]

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from meshwatch.console.lines import Ending, Line, Passing
+from meshwatch.console.lines import Ending, Passing, TranscriptLine
 from meshwatch.model.text import brief
 
 MAX_LINES = 1000
@@ -18,7 +18,7 @@ _TURN_SECONDS = 0.005
 
 @dataclass(frozen=True)
 class Page:
-    lines: tuple[Line, ...]
+    lines: tuple[TranscriptLine, ...]
     first: int
     """The number of the first line. Each later one has the next."""
     dropped: int
@@ -32,18 +32,18 @@ class Transcript:
     """
 
     def __init__(
-        self, listener: Callable[[Line], None] | None = None, backlog: int = MAX_LINES
+        self, listener: Callable[[TranscriptLine], None] | None = None, backlog: int = MAX_LINES
     ) -> None:
         self.skipped = 0
         """Lines that the listener never got."""
         self._listener = listener
         self._max_backlog = backlog
-        self._backlog: deque[Line | Passing] = deque()
+        self._backlog: deque[TranscriptLine | Passing] = deque()
         self._backlog_bytes = 0
         self._taken = 0
         self._writer: asyncio.Task[None] | None = None
         self._lock = threading.Lock()
-        self._lines: deque[Line] = deque()
+        self._lines: deque[TranscriptLine] = deque()
         self._line_bytes = 0
         self._first = 0
 
@@ -53,9 +53,9 @@ class Transcript:
 
     def say(self, text: str, *, simulated: bool = False, ending: Ending | None = None) -> None:
         kind = "outcome" if ending else "note"
-        self.add(Line(time.time(), kind, brief(text, 600), simulated, ending=ending))
+        self.add(TranscriptLine(time.time(), kind, brief(text, 600), simulated, ending=ending))
 
-    def add(self, entry: Line | Passing) -> None:
+    def add(self, entry: TranscriptLine | Passing) -> None:
         self._backlog.append(entry)
         self._backlog_bytes += _size(entry)
         self._trim_backlog()
@@ -101,12 +101,12 @@ class Transcript:
         if self._listener is not None:
             self._listener(line)
 
-    def _next_waiting(self) -> Line | Passing:
+    def _next_waiting(self) -> TranscriptLine | Passing:
         entry = self._backlog.popleft()
         self._backlog_bytes -= _size(entry)
         self._taken += 1
         return entry
 
 
-def _size(entry: Line | Passing) -> int:
-    return len(entry.body if isinstance(entry, Line) else entry.data)
+def _size(entry: TranscriptLine | Passing) -> int:
+    return len(entry.body if isinstance(entry, TranscriptLine) else entry.data)

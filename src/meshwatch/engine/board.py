@@ -1,24 +1,30 @@
 """The present state of a watch, folded from its events. Each reader keeps a board of its own."""
 
+from __future__ import annotations
+
 import math
-import time
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from meshwatch.checks.check import CheckInfo
-from meshwatch.engine import events
-from meshwatch.engine.options import LoopOptions, cadence, loops
-from meshwatch.model.mesh import MeshFacts, Server
-from meshwatch.model.result import Cause, Result, Status, Traffic, UnderTest
+from meshwatch.engine.options import LoopOptions, fresh_for
+from meshwatch.model.check_info import CheckInfo
+from meshwatch.model.pace import loops
+from meshwatch.model.result import Result, Status, Traffic
 from meshwatch.model.target import Target
 from meshwatch.model.timeline import Marker, Run, flaps
-from meshwatch.store.baseline import Baseline
-from meshwatch.store.history import History
+from meshwatch.verdict.decision import Reason, Slowdown, hold
+
+if TYPE_CHECKING:
+    from meshwatch.engine import events
+    from meshwatch.model.fleet import Fleet
+    from meshwatch.model.mesh import MeshFacts, Server
+    from meshwatch.store.baseline import Baseline
+    from meshwatch.store.history import History
 
 RECENT_RUNS = 20
-# A metered check may wait this long for its quota before its last result is called stale.
-_QUOTA_SLACK = 300.0
 
 
 @dataclass
@@ -46,21 +52,36 @@ class Board:
         self.servers: tuple[Server, ...] = ()
         self.down: tuple[str, ...] = ()
         self.outage: str | None = None
+        self.roll: str | None = None
+        self.unheard: tuple[str, ...] = ()
         self.builds: dict[str, str] = {}
         self.sweep: events.SweepFinished | None = None
         self.marker: Marker | None = None
         """The operator's last."""
-        self.verdict = events.Verdict(events.Decision.HOLD, "starting")
+        self.verdict = hold(Reason.WAITING, "starting")
         self.incidents: tuple[events.Incident, ...] = ()
-        self.spent = events.Spent(Traffic(), {})
+        self.fleet: Fleet | None = None
+        """The latest roll call, by any process."""
         self.paused = False
         self.warnings: dict[str, str] = {}
-        self._last_outage = self._started = -math.inf
+        self._last_outage = -math.inf
+        self._fresh_for: dict[str, float] = {}
+
+    @cached_property
+    def spent(self) -> events.Spent:
+        from meshwatch.engine import events
+
+        return events.Spent(Traffic(), {})
 
     def apply(self, event: events.Event) -> None:
+        # The view draws an empty board first, and these take a tenth of the time until then.
+        from meshwatch.engine import events
+        from meshwatch.model.facts import StoredFact
+        from meshwatch.model.fleet import Fleet
+
         match event:
             case events.Started(target):
-                self.target, self._started = target, time.time()
+                self.target, self._fresh_for = target, {}
             case events.HistoryOpened(history):
                 self.history = history
             case events.Recalled(id, runs, latest):
@@ -80,16 +101,19 @@ class Board:
                 self.sweep = event
             case events.MeshSurveyed(facts):
                 self.facts = facts
-            case events.BrokersSeen(servers, down, outage, at):
+            case events.BrokersSeen(servers, down, outage, at, roll, unheard):
+                self.unheard = unheard
                 if outage or self.outage:
                     self._last_outage = at
-                self.servers, self.down, self.outage = servers, down, outage
+                self.servers, self.down, self.outage, self.roll = servers, down, outage, roll
             case events.Marked(marker) if not marker.automatic:
                 self.marker = marker
             case events.VerdictChanged(verdict):
                 self.verdict = verdict
             case events.IncidentsChanged(incidents, _):
                 self.incidents = incidents
+            case events.FactStored(StoredFact(fact=Fleet() as fleet)):
+                self.fleet = fleet
             case events.Spent():
                 self.spent = event
             case events.Paused(paused):
@@ -101,39 +125,44 @@ class Board:
 
     def is_stale(self, row: Row, now: float) -> bool:
         """Whether the row's result is too old, or from before an outage, to speak for now."""
-        if row.result is None:
+        if row.result is None or not loops(row.check, self.target):
             return False
         if row.finished is None:
             return True
         if row.check.needs_target and (self.outage or row.finished < self._last_outage):
             return True
-        every = cadence(row.check, self.target) if loops(row.check, self.target) else 0
-        allowed = 3 * self.options.interval + 2 * row.result.duration_ms / 1000 + 5
-        return now - row.finished > allowed + (every and every + _QUOTA_SLACK)
+        if (allowed := self._fresh_for.get(row.check.id)) is None:
+            allowed = self._fresh_for[row.check.id] = fresh_for(
+                row.check, self.target, self.options
+            )
+        return now - row.finished > allowed + 2 * row.result.duration_ms / 1000
 
     def is_flapping(self, row: Row) -> bool:
-        since = self.marker.at if self.marker else self._started
-        runs = (run for run in row.recent if run.at >= since and self.may_flip(run))
+        if len({run.status for run in row.recent}) < 2:
+            return False
+        after = self.marker.after_run if self.marker else 0
+        runs = (run for run in row.recent if not 0 < run.id <= after and self.may_flip(run))
         return flaps(run.status.is_red for run in runs)
 
     def is_hard(self, run: Run) -> bool:
         """Whether it was a wrong answer that no restarting broker explains."""
-        of_broker = self.rows[run.check].check.under_test is UnderTest.BROKER
-        return run.cause is Cause.FORBIDDEN or (
-            run.cause is Cause.VIOLATION and (of_broker or not run.disturbed)
-        )
+        return bool(run.wrong_answers)
 
     def may_flip(self, run: Run) -> bool:
-        """Skips, and reds that a restarting broker explains, are no sign of flapping."""
-        if run.status.is_red:
-            return self.is_hard(run) or not run.disturbed
-        return run.status is Status.PASS
+        return run.can_flap
+
+    def slowdown(self, id: str) -> Slowdown | None:
+        return next((it for it in self.verdict.slow if id in it.checks), None)
 
     def expected(self, id: str) -> Status | None:
         return self.baseline.entries.get(id) if self.baseline else None
 
     def _judged(self, result: Result) -> Result:
-        return replace(result, expected=self.expected(result.id))
+        return (
+            self.baseline.expectations.judge(result)
+            if self.baseline
+            else replace(result, expected=None)
+        )
 
     def _finished(self, event: events.CheckFinished) -> None:
         row = self.rows[event.result.id]

@@ -1,64 +1,156 @@
 """The brokers that the named ones advertise, for `--discover-nodes`."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from meshwatch.checks.access import Access
-from meshwatch.checks.session import Session
-from meshwatch.model.errors import InputError, Missing, Unusable
-from meshwatch.model.mesh import Server
-from meshwatch.model.target import is_loopback, read_setting
-from meshwatch.wire.errors import WireError
+from meshwatch.checks.base.session import Session
+from meshwatch.engine.events import Notice
+from meshwatch.model.addresses import BROKER_SCHEMES, is_loopback, is_quotable, read_address, reveal
+from meshwatch.model.errors import Missing, Unusable
+from meshwatch.model.mesh import Server, broker_names
+from meshwatch.model.text import counted
+from meshwatch.wire.advertised import name_to_verify
+from meshwatch.wire.connection import Handshake
+from meshwatch.wire.errors import Refused, Unreachable, WireError
+from meshwatch.wire.link import Link
+from meshwatch.wire.tap import NoTap
+from meshwatch.wire.tls import Trust
 
 MOST_NODES = 32
 
 
-async def discover_nodes(session: Session) -> None:
-    """Bring `session.urls` up to date.
+@dataclass(frozen=True)
+class Visit:
+    """What one attempt to log in at an address showed."""
+
+    url: str
+    server: Server
+    handshake: Handshake
+    failure: WireError | None
+
+    @property
+    def reached(self) -> bool:
+        """A broker that refuses us has introduced itself all the same."""
+        return not isinstance(self.failure, Unreachable)
+
+
+async def visit(session: Session, url: str) -> Visit:
+    """With our credential, if we have one that can be used."""
+    credential, failure = None, None
+    with suppress(Missing, Unusable):
+        credential = session.credential()
+    link = Link(NoTap(session.target.patience), "visit")
+    try:
+        await link.open(url, credential, session.tls)
+    except (Refused, Unreachable) as error:
+        failure = error
+    finally:
+        await link.close()
+    return Visit(url, link.server, link.handshake, failure)
+
+
+async def discover_nodes(session: Session) -> Notice:
+    """Bring `session.urls` up to date, and say what was found.
 
     An advertised broker that cannot be used is added too, so that it shows as red. One that has
     gone stays, and stays red, until a new one has taken its place.
     """
-    async with Access(session) as access:
-        known = await _introductions(access, session.urls)
-        offered = set(_advertised(session, filter(None, known.values())))
-        newcomers = await _introductions(access, sorted(offered - known.keys()))
+    known = await asyncio.gather(*(visit(session, url) for url in session.urls))
+    offers = {
+        address.lower(): advertiser
+        for advertiser in reversed(known)
+        for address in (advertiser.server.advertised if advertiser.reached else ())
+    }
+    unknown = sorted(offers.keys() - {urlsplit(url).netloc for url in session.urls})
+    tried = await asyncio.gather(
+        *(_follow(session, address, offers[address]) for address in unknown[: 4 * MOST_NODES])
+    )
+    newcomers = [it for it in tried if it is not None]
     gone = [
-        url
-        for url, server in known.items()
-        if server is None and url not in offered and url not in session.target.urls
+        it.url
+        for it in known
+        if not it.reached
+        and urlsplit(it.url).netloc not in offers
+        and it.url not in session.target.urls
     ]
-    ids = {server.id for server in known.values() if server}
-    for url, server in newcomers.items():
-        # A broker advertises itself too, often under another spelling.
-        if (server and server.id in ids) or len(session.urls) >= MOST_NODES:
+    # A broker advertises itself too, often under several spellings.
+    covered = {it.server.id for it in known if _is_direct(session, it, newcomers)}
+    left_out, added = len(unknown) - len(newcomers), []
+    for it in newcomers:
+        if it.reached and it.server.id in covered:
             continue
-        if server is not None:
-            ids.add(server.id)
-            session.servers[url] = server
-            if gone:
-                session.urls.remove(gone.pop())
-        session.urls.append(url)
+        if it.reached and gone:
+            session.urls.remove(gone.pop())
+        if len(session.urls) >= MOST_NODES:
+            left_out += 1
+            continue
+        covered.add(it.server.id if it.reached else "")
+        session.urls.append(it.url)
+        added.append(it)
+    visits = [it for it in (*known, *added) if it.url in session.urls]
+    session.servers.update({it.url: it.server for it in visits if it.reached})
+    return _findings(session, visits, left_out, advertised=bool(offers))
 
 
-async def _introductions(access: Access, urls: Iterable[str]) -> dict[str, Server | None]:
-    async def introduce(url: str) -> tuple[str, Server | None]:
-        try:
-            return url, (await access.connect("discovery", url=url)).server
-        except (WireError, Missing, Unusable):
-            return url, None
+async def _follow(session: Session, address: str, advertiser: Visit) -> Visit | None:
+    """Reach `address` as we reach its advertiser: by the same path, and never with less TLS."""
+    secure, parts = advertiser.handshake.tls is not None, urlsplit(reveal(advertiser.url))
+    schemes = ("wss", "ws") if parts.scheme.startswith("ws") else ("tls", "nats")
+    try:
+        with_tls, without = (
+            read_address(parts._replace(scheme=it, netloc=address).geturl(), BROKER_SCHEMES)
+            for it in schemes
+        )
+    except ValueError:
+        return None
+    # The lab's settings hold only on loopback.
+    if not is_quotable(address) or (session.target.is_lab and not is_loopback(without)):
+        return None
+    # Behind a proxy that ends TLS, the brokers have none. On this machine that exposes nothing.
+    behind_proxy = not advertiser.handshake.broker_has_tls and is_loopback(without)
+    if not secure or behind_proxy:
+        plain = await visit(session, without)
+        if plain.reached or not (secure or advertiser.handshake.broker_has_tls):
+            return plain
+    if not isinstance(session.tls, Trust):
+        session.tls = Trust.of(session.target)
+    trust, usual = session.tls, advertiser.handshake.certificate_name or parts.hostname or ""
+    trust.names[with_tls] = await name_to_verify(session.target, with_tls, usual)
+    return await visit(session, with_tls)
 
-    return dict(await asyncio.gather(*map(introduce, urls)))
+
+def _is_direct(session: Session, known: Visit, newcomers: Iterable[Visit]) -> bool:
+    """False for what may be a load balancer, which answers as another broker the next time."""
+    if not known.reached or known.handshake.peer is None:
+        return False
+    if (
+        known.url not in session.target.urls
+        or urlsplit(known.url).netloc in known.server.advertised
+    ):
+        return True
+    host, port = known.handshake.peer
+    own = [it.handshake.peer for it in newcomers if it.reached and it.server.id == known.server.id]
+    local = is_loopback(known.url)
+    return any(it and it[1] == port and (local or it[0] == host) for it in own)
 
 
-def _advertised(session: Session, servers: Iterable[Server]) -> Iterator[str]:
-    for server in servers:
-        for address in server.advertised[:MOST_NODES]:
-            with suppress(InputError):
-                text = f"{urlsplit(server.url).scheme}://{address}"
-                url = read_setting("urls", text, "an advertised address")[0]
-                # The lab's settings hold only on loopback.
-                if is_loopback(url) or not session.target.is_lab:
-                    yield url
+def _findings(session: Session, visits: list[Visit], left_out: int, *, advertised: bool) -> Notice:
+    names = broker_names(session.urls, session.servers)
+    found = [it for it in visits if it.url not in session.target.urls]
+    listed = ", ".join(f"{names[it.url]} at {it.url}" for it in found if it.reached)
+    problems = [str(it.failure) for it in found if not it.reached]
+    if left_out:
+        problems.append(f"it left out {left_out} more, unusable or over the limit of {MOST_NODES}")
+    if not any(it.reached for it in visits):
+        problems.append("no broker could be asked")
+    elif not advertised and (cluster := next((it.server.cluster for it in visits), None)):
+        problems.append(
+            f"the cluster {cluster} advertises none, so name each broker with --url, or any "
+            "other goes unchecked"
+        )
+    more = counted(sum(it.reached for it in found), "more broker")
+    news = f"discovery found {more}: {listed}" if listed else "discovery found no other broker"
+    return Notice("discovery", "; ".join([news, *problems]), warning=bool(problems))

@@ -1,20 +1,21 @@
 """Using the admin API, once, to enrol a pool of keys under a narrow credential."""
 
+from collections.abc import Callable
 from urllib.parse import quote
 
-from meshwatch.checks.access import Access
+from meshwatch.checks.base.access import Access
 from meshwatch.model.errors import InputError
-from meshwatch.model.text import Secret
+from meshwatch.model.text import Secret, brief
 from meshwatch.protocol import doors, subjects
 from meshwatch.protocol.credentials import BadCredential, Credential
-from meshwatch.protocol.jsontext import Json
+from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.store.enrolment import Enrolment, Pool, label_of
 from meshwatch.wire.errors import BadAnswer
 from meshwatch.wire.http import Response
 
 _CONFLICT, _NOT_FOUND = 409, 404
-# Removing an agent waits until the brokers have dropped its connections.
+# A revocation, which removing an agent includes, waits until the brokers have dropped connections.
 _SLOWEST_SECONDS = 30
 
 
@@ -25,12 +26,13 @@ class AdminApi:
         self._token = token
 
     async def call(self, method: str, path: str, body: Json, *tolerated: int) -> Response:
+        revokes = method == "DELETE" or path.endswith("/revoke")
         answer = await self._access.http.request(
             method,
             self._url + path,
             body,
             bearer=self._token,
-            within=max(self._access.tap.patience, _SLOWEST_SECONDS if method == "DELETE" else 0),
+            within=max(self._access.tap.patience, _SLOWEST_SECONDS if revokes else 0),
         )
         if answer.ok or answer.status in tolerated:
             return answer
@@ -62,14 +64,28 @@ async def enrol(admin: AdminApi, files: Enrolment, pool: Pool, size: int) -> Cre
     return credential
 
 
-async def withdraw(admin: AdminApi, files: Enrolment, pool: Pool) -> None:
-    """Remove the pool from the mesh, and only then from here. Safe to repeat."""
-    reason = {"reason": "meshwatch enroll --remove"}
+async def withdraw(
+    admin: AdminApi,
+    files: Enrolment,
+    pool: Pool,
+    on_removed: Callable[[int], None] = lambda count: None,
+) -> str | None:
+    """Remove the pool from the mesh, and only then from here. Safe to repeat.
+
+    Gives the reason if the mesh could not revoke the credential at its brokers.
+    """
+    reason, not_revoked = {"reason": "meshwatch enroll --remove"}, None
     # By name, since the server stops tracking a credential whose agents are not registered.
     for key in pool.issued:
-        await admin.call("POST", "/credentials/revoke", {"key": key, **reason})
-    for agent in pool.keys:
+        answer = await admin.call("POST", "/credentials/revoke", {"key": key, **reason})
+        if dig(answer.json, "result", "mode") == "fallback":
+            not_revoked = brief(dig(answer.json, "result", "fallback_reason") or "no reason given")
+    # Dropping just the ownership records would be quicker, but would not keep the keys from
+    # getting a new credential, nor deregister them.
+    for count, agent in enumerate(pool.keys, 1):
         await admin.call("DELETE", f"/agents/{agent.public}", reason)
+        on_removed(count)
     if pool.made_tenant:  # The server keeps it if it holds other agents by now.
         await admin.call("DELETE", f"/tenants/{quote(pool.tenant)}", {}, _CONFLICT, _NOT_FOUND)
     files.delete()
+    return not_revoked

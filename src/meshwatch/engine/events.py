@@ -1,49 +1,17 @@
 """All that a running monitor tells its readers: the view, the reports and the metrics."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 
+from meshwatch.model.facts import StoredFact
 from meshwatch.model.mesh import MeshFacts, Server
 from meshwatch.model.result import Result, Traffic
 from meshwatch.model.target import Target
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.store.baseline import Baseline
 from meshwatch.store.history import History
-
-
-class Decision(StrEnum):
-    PROCEED = "PROCEED"
-    HOLD = "HOLD"
-    ROLL_BACK = "ROLL BACK"
-
-
-@dataclass(frozen=True)
-class Verdict:
-    decision: Decision
-    reason: str
-    checks: tuple[str, ...] = ()
-    nodes: tuple[str, ...] = ()
-    final: bool = False
-    """A hold that no further run can lift."""
-
-    def __str__(self) -> str:
-        return f"{self.decision}  {self.reason}"
-
-
-@dataclass(frozen=True)
-class Incident:
-    """Reds that are likely to have one cause."""
-
-    part: str
-    checks: tuple[str, ...]
-    nodes: tuple[str, ...]
-    detail: str
-
-    def __str__(self) -> str:
-        who = "our credential" if self.part == "credential" else self.part
-        where = f" on {', '.join(self.nodes)}" if self.nodes else ""
-        reds = f" ({', '.join(self.checks)})" if self.checks else ""
-        return f"{who}{where}{reds}: {self.detail}"
+from meshwatch.verdict.decision import Decision as Decision
+from meshwatch.verdict.decision import Verdict as Verdict
+from meshwatch.verdict.incidents import Incident as Incident
 
 
 @dataclass(frozen=True)
@@ -90,7 +58,7 @@ class CheckFinished:
 
 @dataclass(frozen=True)
 class CheckDeferred:
-    """Throttled by the mesh, or held back by a quota or the budget. It gave no result."""
+    """It gave no result: throttled, held back by a quota, or spoilt by our own stall or clock."""
 
     id: str
     reason: str
@@ -116,11 +84,24 @@ class BrokersSeen:
     outage: str | None
     """Why none can."""
     at: float
+    roll: str | None = None
+    """How far a roll in progress has come: "node-1 back, node-2 draining"."""
+    unheard: tuple[str, ...] = ()
+    """Those that have neither answered nor failed yet."""
 
 
 @dataclass(frozen=True)
 class Marked:
     marker: Marker
+    cleared: Verdict | None = None
+    """What stood against the mesh until this marker."""
+
+
+@dataclass(frozen=True)
+class FactStored:
+    """For each fact on record that is not a run, whichever process stored it, and whenever."""
+
+    entry: StoredFact
 
 
 @dataclass(frozen=True)
@@ -170,6 +151,7 @@ Event = (
     | MeshSurveyed
     | BrokersSeen
     | Marked
+    | FactStored
     | VerdictChanged
     | IncidentsChanged
     | Spent

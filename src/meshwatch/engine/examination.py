@@ -1,26 +1,31 @@
 """What `doctor` finds: whether each thing that a target names can be used."""
 
 import asyncio
+import os
 import time
 from dataclasses import dataclass, field
+from itertools import combinations
+from urllib.parse import urlsplit
 
 from meshwatch.checks import needs
-from meshwatch.checks.access import Access
+from meshwatch.checks.base.access import Access
+from meshwatch.checks.base.session import Session
 from meshwatch.checks.check import Check
-from meshwatch.checks.outcome import Outcome
-from meshwatch.checks.session import Session
-from meshwatch.checks.survey import survey
+from meshwatch.checks.harness.outcome import Outcome
+from meshwatch.checks.harness.survey import survey
+from meshwatch.engine.discovery import Visit, discover_nodes, visit
 from meshwatch.engine.renewal import expiry_warning
 from meshwatch.model.errors import InputError, Missing, Unusable
 from meshwatch.model.result import Status
+from meshwatch.model.target import Target
 from meshwatch.model.text import clock_time, counted, span
 from meshwatch.protocol.credentials import Credential
 from meshwatch.store.baseline import load_baseline
-from meshwatch.wire.errors import Refused, WireError
+from meshwatch.wire.errors import WireError
 
 
 @dataclass(frozen=True)
-class Finding:
+class DoctorFinding:
     topic: str
     ok: bool | None
     """None where there is nothing to judge."""
@@ -29,7 +34,7 @@ class Finding:
 
 @dataclass
 class Examination:
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[DoctorFinding] = field(default_factory=list)
     unmet: dict[needs.Need, str] = field(default_factory=dict)
     """Prerequisites that are set, and turned out not to work."""
 
@@ -38,27 +43,44 @@ class Examination:
         return next((Outcome(Status.ERROR, reason) for reason in reasons), None)
 
     def note(self, topic: str, ok: bool | None, text: str) -> None:
-        self.findings.append(Finding(topic, ok, text))
+        self.findings.append(DoctorFinding(topic, ok, text))
 
 
-async def examine(session: Session) -> Examination:
+async def examine(session: Session, *, discover: bool = False) -> Examination:
     found = Examination()
     credential = _read_credential(session, found)
-    async with Access(session) as access:
-        reached = await asyncio.gather(
-            *(_try_broker(access, url, credential, found) for url in session.urls)
-        )
-        if reached and not any(reached):
-            found.unmet[needs.BROKER] = "no broker can be reached"
-        if session.target.api:
+    if discover and session.urls:
+        news = await discover_nodes(session)
+        found.note("discovery", None if news.warning else True, news.text or "")
+    visits = await asyncio.gather(*(visit(session, url) for url in session.urls))
+    for it in visits:
+        _describe_login(it, credential, found)
+        _describe_tls(it, session.target, found)
+    reached = [it for it in visits if it.reached]
+    if visits and not reached:
+        found.unmet[needs.BROKER] = "no broker can be reached"
+    _describe_cluster(reached, found, discovered=discover)
+    for it in reached:
+        _describe_jetstream(it, found)
+    if session.target.api:
+        async with Access(session) as access:
             await _try_door(access, found)
-    if any(reached):
+    _mention_proxy(session.target, found)
+    if reached:
         facts = await survey(session)
         parts = "".join(f", {'' if has else 'no '}{name}" for name, has in facts.parts.items())
-        known = facts.dialect_source != "assumed" or None
-        found.note("wire", known, f"{facts.dialect.name} ({facts.dialect_source}){parts}")
+        known = facts.dialect.known and (facts.dialect_source != "assumed" or None)
+        found.note("wire", known, f"{facts.wire}{parts}")
+        _compare_clocks(session, found)
     _read_baseline(session, found)
     return found
+
+
+def _compare_clocks(session: Session, found: Examination) -> None:
+    if problem := session.clock.problem:
+        found.note("clock", False, f"{problem}, and every verdict holds until that is mended")
+    elif (offset := session.clock.offset) is not None:
+        found.note("clock", True, f"this machine's is {offset:+.1f} s from the mesh's")
 
 
 def _read_credential(session: Session, found: Examination) -> Credential | None:
@@ -73,7 +95,9 @@ def _read_credential(session: Session, found: Examination) -> Credential | None:
         if expiry
         else "never expires"
     )
-    found.note("credential", True, f"{session.target.creds}; it {life}")
+    found.note(
+        "credential", True, f"{session.target.creds}; it {life}; its key is {credential.key.public}"
+    )
     if warning := expiry_warning(session):
         found.note("credential", None, warning)
     try:
@@ -85,32 +109,79 @@ def _read_credential(session: Session, found: Examination) -> Credential | None:
     return credential
 
 
-async def _try_broker(
-    access: Access, url: str, credential: Credential | None, found: Examination
-) -> bool:
-    try:
-        server = (await access.connect_as("doctor", credential, url=url)).server
-    except Refused as refusal:
-        found.note("address", True, f"{url} answers")
-        if credential is not None:
-            found.note("credential", False, str(refusal))
-            found.unmet[needs.CREDENTIAL] = "the broker refuses our credential"
-    except WireError as error:
-        tls = "certificate" in str(error) or "TLS" in str(error)
-        found.note("TLS" if tls else "address", False, str(error))
-        return False
+def _describe_login(tried: Visit, credential: Credential | None, found: Examination) -> None:
+    url, server, handshake = tried.url, tried.server, tried.handshake
+    if not tried.reached:
+        tls = "certificate" in str(tried.failure) or "TLS" in str(tried.failure)
+        found.note("TLS" if tls else "address", False, str(tried.failure))
+        return
+    if tried.failure:
+        login = "demands a login"
+    elif handshake.login_sent:
+        login = "admits our credential"
     else:
-        who = "our credential" if credential else "us with no credential"
-        found.note(
-            "address",
-            True,
-            f"{url} is {server.name}, nats-server {server.version}, and admits {who}",
-        )
-    if url.startswith(("wss:", "tls:")):
-        found.note("TLS", True, f"the certificate of {url} verifies")
+        login = "admits us with no credential" + (": it did not ask for ours" if credential else "")
+    peer = handshake.peer
+    via = f" (at {peer[0]})" if peer and peer[0] != urlsplit(url).hostname else ""
+    found.note(
+        "address", True, f"{url}{via} is {server.name}, nats-server {server.version}, and {login}"
+    )
+    if tried.failure and credential is not None:
+        unsent = "" if handshake.login_sent else "; it takes another kind of login than a JWT"
+        found.note("credential", False, f"{tried.failure}{unsent}")
+        found.unmet[needs.CREDENTIAL] = "the broker refuses our credential"
+
+
+def _describe_tls(tried: Visit, target: Target, found: Examination) -> None:
+    url, handshake = tried.url, tried.handshake
+    if not tried.reached:
+        return
+    if handshake.tls is None:
+        offer = "offers TLS, which tls:// would use" if handshake.broker_has_tls else "has no TLS"
+        unused = "; your TLS files are not used" if target.ca_file or target.cert_file else ""
+        found.note("TLS", None, f"the connection to {url} is not encrypted: it {offer}{unused}")
+        return
+    when = "from the first byte" if handshake.tls_first else "after the broker's greeting"
+    facts = [f"the certificate of {url} verifies as {handshake.certificate_name}"]
+    if expiry := handshake.certificate_expires:
+        facts[0] += f" and expires in {span(expiry - time.time())}"
+    facts.append(f"{handshake.tls} {when}")
+    if url.startswith("nats:"):
+        facts.append("only tls:// insists on it")
+    if target.cert_file:
+        facts.append("we show our certificate if asked")
+    found.note("TLS", True, "; ".join(facts))
+
+
+def _describe_cluster(reached: list[Visit], found: Examination, *, discovered: bool) -> None:
+    for one, other in combinations(reached, 2):
+        if one.server.id == other.server.id:
+            found.note("cluster", None, f"{one.url} and {other.url} reach the same broker")
+        elif one.server.name == other.server.name:
+            shared = f"{one.url} and {other.url} are both called {one.server.name}"
+            found.note("cluster", None, f"{shared}, so results give their addresses too")
+    most = max((len(it.server.advertised) for it in reached), default=0)
+    if not discovered and most > len(reached):
+        advice = "name each broker, or add --discover-nodes"
+        found.note("cluster", None, f"it advertises {most} addresses: {advice}")
+
+
+def _describe_jetstream(tried: Visit, found: Examination) -> None:
+    """Only where the broker's own may not be the mesh's."""
+    if domain := tried.server.jetstream_domain:
+        has = f"has JetStream in the domain {domain}"
+    elif not tried.server.jetstream:
+        has = "has no JetStream of its own"
     else:
-        found.note("TLS", None, f"{url} does not require it")
-    return True
+        return
+    found.note("JetStream", None, f"{tried.url} {has}; the checks look for the mesh's through it")
+
+
+def _mention_proxy(target: Target, found: Examination) -> None:
+    names = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY")
+    given = [name for name in names if os.environ.get(name) or os.environ.get(name.lower())]
+    if given and target.addresses:
+        found.note("proxy", None, f"{given[0]} is set and not used: every connection is direct")
 
 
 async def _try_door(access: Access, found: Examination) -> None:

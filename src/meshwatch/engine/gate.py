@@ -1,51 +1,65 @@
 """A monitor that stops at its first final verdict."""
 
 import asyncio
+import errno
 from collections.abc import Callable, Sequence
 
 from meshwatch.engine import events
 from meshwatch.engine.events import Decision
 from meshwatch.engine.monitor import Monitor
 from meshwatch.engine.options import LoopOptions
+from meshwatch.model.errors import NO_DESCRIPTORS
 from meshwatch.model.target import Target
+from meshwatch.verdict.decision import Reason
 
 
-class Gate:
+class RolloutGate:
     def __init__(
         self,
         target: Target,
         ids: Sequence[str],
         options: LoopOptions,
         listener: Callable[[events.Event], None],
+        may_close: Callable[[], bool] = lambda: True,
     ) -> None:
-        self._monitor = Monitor(target, ids, options, self._hear)
+        """`may_close` is asked at each event for as long as the verdict is final."""
+        self._may_close = may_close
+        self.monitor = Monitor(target, ids, options, self._hear)
         self._listener = listener
-        self._closed = False
-        self.board = self._monitor.board
+        self._closed = self._out_of_descriptors = False
+        self.board = self.monitor.board
         self.verdict = self.board.verdict
 
     async def decide(self, timeout: float) -> events.Verdict:
         timer = asyncio.get_running_loop().call_later(timeout, self.close)
         try:
-            await self._monitor.run()
+            await self.monitor.run()
         finally:
             timer.cancel()
+        if self._out_of_descriptors and self.verdict.decision is not Decision.ROLL_BACK:
+            raise OSError(errno.EMFILE, NO_DESCRIPTORS)
         return self.verdict
 
     def close(self) -> None:
         self._closed = True
-        self._monitor.stop()
+        self.monitor.stop()
 
     def _hear(self, event: events.Event) -> None:
+        if isinstance(event, events.CheckFinished) and event.result.detail == NO_DESCRIPTORS:
+            self._out_of_descriptors = True  # Said once, not for every check until the timeout.
+            self.close()
         if isinstance(event, events.VerdictChanged):
             # A run that ends while the gate closes can still take a go-ahead back, never give one.
             worse = (
                 self.verdict.decision is Decision.PROCEED
                 or event.verdict.decision is Decision.ROLL_BACK
             )
-            if self._closed and not worse:
+            # Nor does the time that its own clean-up takes make its results stale.
+            if self._closed and (not worse or event.verdict.kind is Reason.STALE):
                 return
             self.verdict = event.verdict
-        self._listener(event)
-        if self.verdict.decision is not Decision.HOLD or self.verdict.final:
+        if not self._out_of_descriptors:
+            self._listener(event)
+        is_final = self.verdict.decision is not Decision.HOLD or self.verdict.final
+        if is_final and not self._closed and self._may_close():
             self.close()

@@ -1,10 +1,10 @@
-"""Reds with one likely cause, told as one incident."""
+"""A board's incidents, and which of them to ring the bell for."""
 
-from collections import defaultdict
-
-from meshwatch.engine.board import Board
-from meshwatch.engine.events import Incident, IncidentsChanged
-from meshwatch.model.result import Cause, Result
+from meshwatch.engine.board import Board, Row
+from meshwatch.engine.events import IncidentsChanged
+from meshwatch.model.facts import BrokerStates, Expectations
+from meshwatch.model.result import Cause
+from meshwatch.verdict.incidents import Incident, incidents_of
 
 
 class Incidents:
@@ -17,42 +17,26 @@ class Incidents:
 
     def update(self, now: float) -> IncidentsChanged | None:
         """A part that comes and goes rings once, until it has been quiet for the settle time."""
-        incidents = self._current()
-        quiet_since = now - self._board.options.settle
+        board = self._board
+        judge = (board.baseline.expectations if board.baseline else Expectations()).judge
+        rows = (row for row in board.rows.values() if row.finished is not None)
+        reds = (judge(row.recent[-1]) for row in rows if _is_red(row))
+        incidents = incidents_of(reds, BrokerStates(board.down, board.outage, board.roll))
+        quiet_since = now - board.options.settle
         opened = [
             it for it in incidents if self._last_open.get(it.part, quiet_since) <= quiet_since
         ]
         self._last_open |= dict.fromkeys((incident.part for incident in incidents), now)
-        if opened or _outline(incidents) != _outline(self._board.incidents):
+        if opened or _outline(incidents) != _outline(board.incidents):
             return IncidentsChanged(incidents, tuple(opened))
         return None
 
-    def _current(self) -> tuple[Incident, ...]:
-        board = self._board
-        by_part: defaultdict[str, list[Result]] = defaultdict(list)
-        if board.down:
-            by_part["broker"] = []
-        for row in board.rows.values():
-            result = row.result
-            if row.finished is None or result is None or not result.status.is_red:
-                continue
-            if result.expected and result.expected.is_red and result.cause is not Cause.UNUSABLE:
-                continue
-            silent = result.cause in (Cause.SILENCE, Cause.UNREACHABLE, Cause.CLEANUP)
-            part = "broker" if silent and row.recent[-1].disturbed else result.part
-            by_part[part or result.under_test].append(result)
-        return tuple(self._incident(part, reds) for part, reds in sorted(by_part.items()))
 
-    def _incident(self, part: str, reds: list[Result]) -> Incident:
-        board = self._board
-        down = board.down if part == "broker" else ()
-        nodes = sorted({*down, *(node for result in reds for node in result.red_nodes)})
-        detail = (
-            (board.outage or "cannot be reached")
-            if down
-            else max(reds, key=lambda it: it.gravity).detail
-        )
-        return Incident(part, tuple(result.id for result in reds), tuple(nodes), detail)
+def _is_red(row: Row) -> bool:
+    """A broker refuses connections a moment before it says that it drains, so once is nothing."""
+    *earlier, last = row.recent
+    confirmed = last.cause is not Cause.UNREACHABLE or (earlier and earlier[-1].status.is_red)
+    return last.status.is_red and bool(confirmed or last.disturbed)
 
 
 def _outline(incidents: tuple[Incident, ...]) -> list[object]:

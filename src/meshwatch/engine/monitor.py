@@ -1,48 +1,41 @@
-"""The loop behind the view, `watch` and `gate`: it runs checks and tells what came of them."""
+"""The loop behind the view, `watch` and `gate`. It joins the parts and takes orders."""
 
 import asyncio
-import math
-from collections import deque
+import time
 from collections.abc import Callable, Coroutine, Iterable
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
 from typing import Any
 
-from meshwatch.checks import needs
-from meshwatch.checks.attempt import attempt, obstacle
-from meshwatch.checks.catalogue import all_checks
-from meshwatch.checks.check import Check, Footprint, Quota
-from meshwatch.checks.outcome import Outcome, not_run
-from meshwatch.checks.session import Session
+from meshwatch.checks.base.session import Session
+from meshwatch.checks.harness.catalogue import checks_of
 from meshwatch.engine import clock, events
 from meshwatch.engine.board import Board
+from meshwatch.engine.bookkeeper import Bookkeeper
+from meshwatch.engine.brokers import BrokerWatch
 from meshwatch.engine.discovery import discover_nodes
-from meshwatch.engine.incidents import Incidents
-from meshwatch.engine.options import LoopOptions, loops
-from meshwatch.engine.pacing import OverQuota, Pacer
-from meshwatch.engine.recall import recall
-from meshwatch.engine.recorder import Recorder
-from meshwatch.engine.schedule import Schedule
-from meshwatch.engine.sentinel import Sentinel
-from meshwatch.engine.standards import Standards
-from meshwatch.engine.upkeep import Upkeep
-from meshwatch.engine.verdict import Rollout
-from meshwatch.model.result import Cause, Result, UnderTest
+from meshwatch.engine.expected import ExpectedResults
+from meshwatch.engine.housekeeping import Housekeeping
+from meshwatch.engine.options import LoopOptions
+from meshwatch.engine.pacing import Pacer
+from meshwatch.engine.roll_keeper import RollKeeper
+from meshwatch.engine.runner import Runner
+from meshwatch.engine.stalls import Stalls
+from meshwatch.engine.supervisor import Supervisor
+from meshwatch.engine.sweeper import Beginning, Sweeper
+from meshwatch.model.facts import Concern
+from meshwatch.model.mesh import PLAIN_TASKS, WINDOW_CLOSED
+from meshwatch.model.pace import loops
+from meshwatch.model.result import WITNESSES, Cause, Result, UnderTest
 from meshwatch.model.target import Target
-from meshwatch.model.timeline import Marker, Run
-from meshwatch.wire.waiting import end_tasks, first_of
+from meshwatch.model.timeline import Marker
+from meshwatch.store.witnesses import WitnessStore
+from meshwatch.wire.waiting import first_of
+
+Job = Callable[[], Coroutine[Any, Any, None]]
 
 _TICK_SECONDS = 0.5
 _CHORE_SECONDS = 2.0
 _SLOWER_WHILE_PAUSED = 8
-
-
-@dataclass
-class _Attempt:
-    task: asyncio.Task[None]
-    cancel: asyncio.Event
-    began: float
-    again: bool = False
 
 
 class Monitor:
@@ -56,104 +49,116 @@ class Monitor:
         listener: Callable[[events.Event], None],
     ) -> None:
         """Raises InputError if the baseline or a TLS file is broken."""
-        self._checks = {id: all_checks()[id] for id in ids}
+        checks = [checks_of(target)[id] for id in ids]
         self._options = options
         self._listener = listener
-        self._session = Session(target)
-        self._standards = Standards(target)
-        self._pacer = Pacer(target)
-        self._schedule = Schedule(self._checks.values(), target, self._pacer)
-        self._upkeep = Upkeep(self._session, self._checks.values(), self._pacer, self._mesh_changed)
-        self._recorder = Recorder(target, self._tell)
-        self._resumed = asyncio.Event()
-        self._sentinel = Sentinel(
-            self._session,
-            self._brokers_seen,
-            self._mesh_changed,
-            self._rest,
+        self.session = Session(target, looping=True)
+        self.board = Board(target, checks, options)
+        self.pacer = Pacer(target)
+        self._expected = ExpectedResults(target)
+        self._tasks, self._stalls = Supervisor(), Stalls()
+        self._books = Bookkeeper(self.board, self._hear, self._start_over)
+        self._runner = Runner(self.session, self._expected, self._stalls)
+        self._sweeper = Sweeper(
+            checks, self.session, self.pacer, self._runner, self._books, self._tasks, self._take
         )
-        self.board = Board(target, self._checks.values(), options)
-        self._rollout = Rollout(self.board)
-        self._incidents = Incidents(self.board)
-        self._attempts: dict[str, _Attempt] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._stop, self._wake = asyncio.Event(), asyncio.Event()
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._orders: deque[Callable[[], object]] = deque()
-        self._crash: BaseException | None = None
-        self._sweeps = 0
+        self._housekeeping = Housekeeping(self.session, checks, self.pacer, self._mesh_changed)
+        self._brokers = BrokerWatch(
+            *(self.session, self._brokers_seen, self._mesh_changed, self._rest),
+            *(self._stalls, options.settle),
+        )
+        self._resumed, self._wake = asyncio.Event(), asyncio.Event()
+        self._jobs: list[Job] = []
         self._reconnected = True
-        self._marked = self._restarted = -math.inf
+        self._keeping = ExitStack()
+        self._witnesses = any(check.suite == WITNESSES for check in checks)
+        self.roll: RollKeeper | None = None
+        if options.roll_call:
+            self.roll = RollKeeper(self.session, options, self.pacer, self.record, self._books.tell)
+            self.add_job(self.roll.run)
 
     async def run(self) -> None:
         """Watch until `stop()`, then cancel what runs and let it clean up."""
-        self._tell(events.Started(self._session.target))
-        self._tell(events.BaselineLoaded(self._standards.baseline))
-        await self._recorder.open()
-        try:
-            await recall(self._recorder, self.board, self._rollout, self._tell)
-            self._loop = asyncio.get_running_loop()
-            self._obey()
-            self._spawn(self._ticks())
-            self._spawn(self._sweep_forever())
-            await self._stop.wait()
-        finally:
-            self._stop.set()
-            for running in self._attempts.values():
-                running.cancel.set()
-            await asyncio.gather(
-                *(running.task for running in self._attempts.values()), return_exceptions=True
-            )
-            await end_tasks(self._tasks)
-            if self._upkeep.touches_target:
-                self._pacer.spent_today()
-            await self._recorder.close()
-        if self._crash is not None:
-            raise self._crash
+        self._books.tell(events.Started(self.session.target))
+        self._books.tell(events.BaselineLoaded(self._expected.baseline))
+        with self._stalls:
+            async with self._books, self.session.spare_links:
+                try:
+                    self._keep_witnesses()
+                    self._tasks.take_orders()
+                    self._tasks.spawn(self._ticks())
+                    self._tasks.spawn(self._sweep_forever())
+                    await self._tasks.stopping.wait()
+                finally:
+                    await self._end()
+        if self._tasks.crash is not None:
+            raise self._tasks.crash
 
     def stop(self) -> None:
-        self._order(self._stop.set)
+        self._tasks.order(self._tasks.stopping.set)
 
     def rerun(self, id: str) -> None:
         """Run one check now, even a lasting one, as far as the mesh's limits allow."""
-        self._order(lambda: self._rerun(self._checks[id]))
+        self._tasks.order(lambda: self._tasks.spawn(self._sweeper.rerun(id)))
 
     def rerun_all(self) -> None:
         """Run every check that loops."""
-        for check in self._checks.values():
-            if loops(check, self._session.target):
-                self.rerun(check.id)
+        for id, row in self.board.rows.items():
+            if loops(row.check, self.session.target):
+                self.rerun(id)
 
     def cancel(self, id: str) -> None:
-        def end() -> None:
-            if running := self._attempts.get(id):
-                running.again = False
-                running.cancel.set()
-
-        self._order(end)
+        self._tasks.order(lambda: self._sweeper.cancel(id))
 
     def pause(self, paused: bool) -> None:
         def switch() -> None:
-            self._tell(events.Paused(paused))
-            self._rollout.look_away()
+            self._books.tell(events.Paused(paused))
+            self._books.live.forget_silences()
             if paused:
                 self._resumed.clear()
             else:
                 self._resumed.set()
             self._wake.set()
 
-        self._order(switch)
+        self._tasks.order(switch)
 
     def mark(self, text: str) -> None:
         """Raises InputError if `text` is blank."""
-        marker = Marker.by_operator(text)
-        self._order(lambda: self._spawn(self._drop(marker)))
+        self.record(Marker.by_operator(text))
 
-    def _order(self, order: Callable[[], object]) -> None:
-        self._orders.append(order)
-        if self._loop is not None:
-            with suppress(RuntimeError):  # The loop has closed.
-                self._loop.call_soon_threadsafe(self._obey)
+    def record(self, fact: object) -> None:
+        """Add a fact to the record. A listener hears of it as `FactStored`."""
+        self._tasks.order(lambda: self._books.live.record(fact))
+
+    async def on_record(self) -> None:
+        """Return once all that was recorded has been stored and told. For a job."""
+        await self._books.catch_up()
+
+    def expect_disruption(self, expected: bool) -> None:
+        """While a deploy is at work every verdict holds, and no silence is held against the mesh.
+        Afterwards every check must pass anew."""
+        advice = "Wait for it to end. If it was killed, drop a marker."
+        reason = "a deploy is in progress" if expected else None
+        self.record(Concern("deploy", reason, advice, disrupts=True))
+
+    def add_job(self, job: Job) -> None:
+        """Call before `run`. The job runs from when the mesh is surveyed until the end."""
+        self._jobs.append(job)
+
+    def _keep_witnesses(self) -> None:
+        if self._witnesses:
+            with suppress(OSError):  # Then none is planted, and each says so.
+                self._keeping.enter_context(WitnessStore(self.session.target).kept())
+
+    async def _end(self) -> None:
+        self._tasks.stopping.set()
+        await self._sweeper.end()
+        await self._tasks.end()
+        self._keeping.close()
+        if self._witnesses:
+            self._books.tell(*await self._housekeeping.remove_witnesses())
+        if self._housekeeping.touches_target:
+            self.pacer.spent_today()
 
     async def _rest(self, seconds: float, *signs: asyncio.Event) -> None:
         """Wait between two rounds of background work, which slows down during a pause."""
@@ -162,35 +167,14 @@ class Monitor:
         else:
             await first_of(*signs, within=seconds)
 
-    def _obey(self) -> None:
-        while self._orders:
-            self._orders.popleft()()
-
-    def _tell(self, *told: events.Event) -> None:
-        for event in told:
-            self.board.apply(event)
-            self._listener(event)
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        def finished(task: asyncio.Task[None]) -> None:
-            self._tasks.discard(task)
-            # A monitor with a dead part would go on showing old results, so it ends instead.
-            if not task.cancelled() and (error := task.exception()):
-                self._crash = self._crash or error
-                self._stop.set()
-
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(finished)
-        return task
-
     async def _sweep_forever(self) -> None:
-        if self._upkeep.touches_target:
-            self._tell(*await self._upkeep.keep_credential())
+        if self._housekeeping.touches_target:
+            self._books.tell(*await self._housekeeping.keep_credential())
             if self._options.discover_nodes:
-                await discover_nodes(self._session)
-            follow = self._start_over if self._options.discover_nodes else None
-            self._spawn(self._sentinel.watch_all(self._spawn, follow))
-            self._spawn(self._chores())
+                self._books.tell(await discover_nodes(self.session))
+            follow = self._books.live.start_over if self._options.discover_nodes else None
+            self._tasks.spawn(self._brokers.watch_all(self._tasks.spawn, follow, self._books.tell))
+            self._tasks.spawn(self._chores())
         while True:
             self._wake.clear()
             if self.board.paused:
@@ -199,160 +183,87 @@ class Monitor:
             if self._reconnected:
                 self._reconnected = False
                 # Checks go wrong on assumed facts, so the first survey waits for no quota.
-                known = self._session.facts.dialect_source != "assumed" and self.board.facts
-                self._tell(*await self._upkeep.survey(paced=bool(known)))
-            self._spawn(self._sweep())
+                known = self.session.facts.dialect_source != "assumed" and self.board.facts
+                self._books.tell(*await self._housekeeping.survey(paced=bool(known)))
+                self._books.note_clock(self.session.clock.problem)
+            while self._jobs and not self._tasks.stopping.is_set():
+                self._tasks.spawn(self._jobs.pop()())
+            self._tasks.spawn(self._sweep())
             await first_of(self._wake, within=self._options.interval)
 
     async def _sweep(self) -> None:
-        began = clock.now()
-        reserved: set[Quota] = set()
-        for check in self._schedule.due(began):
-            # In an outage the checks that need no credential go on, and show it as a red.
-            suspended = self.board.outage and needs.CREDENTIAL in check.needs
-            if not suspended and check.id not in self._attempts:
-                self._launch(check, reserved)
-        cheap = [
-            running.task
-            for id, running in self._attempts.items()
-            if running.began >= began and self._checks[id].footprint is Footprint.CHEAP
-        ]
-        if cheap:
-            await asyncio.wait(cheap)
-        self._rollout.swept()
-        self._sweeps += 1
-        ended = clock.now()
-        self._tell(events.SweepFinished(self._sweeps, (ended - began) * 1000, ended))
-        self._judge()
+        await self._sweeper.sweep()
         # A gate that still holds after this many sweeps is waiting on something slow.
-        if self._options.gate and self._sweeps < 2 * self._options.sweeps:
+        if self._options.gate and self._sweeper.sweeps < 2 * self._options.sweeps:
             self._wake.set()
 
-    def _rerun(self, check: Check) -> None:
-        if running := self._attempts.get(check.id):
-            running.again = True
-        else:
-            self._launch(check, set())
-
-    def _launch(self, check: Check, reserved: set[Quota]) -> None:
-        if self._stop.is_set():
-            return
-        began, cancel = clock.now(), asyncio.Event()
-        barrier = obstacle(check, self._session)
-        try:
-            if barrier is None:
-                self._schedule.begin(check, began, len(self._session.urls), reserved)
-        except OverQuota as over:
-            if self.board.rows[check.id].deferred != str(over):
-                self._tell(events.CheckDeferred(check.id, str(over)))
-            return
-        task = self._spawn(self._attempt(check, barrier, began, cancel))
-        self._attempts[check.id] = _Attempt(task, cancel, began)
-        self._tell(events.CheckStarted(check.id, began))
-
-    async def _attempt(
-        self, check: Check, barrier: Outcome | None, began: float, cancel: asyncio.Event
-    ) -> None:
-        try:
-            result = (
-                not_run(check, barrier) if barrier else await attempt(check, self._session, cancel)
-            )
-        finally:
-            again = self._attempts.pop(check.id).again
-        if barrier is None:
-            self._schedule.end(result, clock.now())
-        if result.cause is Cause.THROTTLED:
-            self._tell(events.CheckDeferred(check.id, result.detail))
-        elif result.counts or not self._stop.is_set():
-            self._take(self._standards.judge(result), began)
-        if again:
-            self._launch(check, set())
-
-    def _take(self, result: Result, began: float) -> None:
-        now = clock.now()
-        row, sentinel = self.board.rows[result.id], self._sentinel
-        # Each broker of a roll may silence a check in turn. Where the check has a result for each
-        # broker, those silences are timed apart anyway.
-        shaken = not result.nodes and sentinel.shaken_since(row.finished or began)
-        run = Run.of(
-            result,
-            disturbed=row.check.needs_target and sentinel.disturbed_since(began),
-            in_outage=bool(self.board.outage),
-            unsettled=shaken or sentinel.is_draining(),
-        )
-        self._tell(events.CheckFinished(result, run, now))
-        if not result.counts:
-            return
-        self._recorder.add(run, result)
-        if began >= self._marked:
-            self._rollout.observe(run, now, may_vouch=began >= self._restarted)
-        if result.status.is_red and result.under_test is UnderTest.SERVICE:
-            self._upkeep.doubt_facts()
-        self._judge()
-
-    def _judge(self) -> None:
-        now = clock.now()
-        if (verdict := self._rollout.verdict(now)) != self.board.verdict:
-            self._tell(events.VerdictChanged(verdict))
-        if change := self._incidents.update(now):
-            self._tell(change)
-
     async def _ticks(self) -> None:
-        """Notice what other processes do: markers and changes to the baseline."""
+        """Notice what other processes do, and what the mere passing of time does."""
         while True:
-            if changes := list(self._standards.refresh()):
-                self._tell(*changes)
-                self._rollout.spoil()
-            await self._read_markers()
-            self._judge()
+            self._books.tell(*self._expected.refresh())
+            self._books.note_clock(self.session.clock.problem)
+            self._books.live.record_board()
+            self._books.live.record_pulse()
+            await self._books.catch_up()
+            self._books.announce()
             await self._rest(_TICK_SECONDS)
 
     async def _chores(self) -> None:
         while True:
+            if self.session.clock.problem:
+                self._housekeeping.doubt_facts()  # The survey reads the mesh's clock.
             if not (self.board.paused or self.board.outage):
-                self._tell(*await self._upkeep.chores())
-            spent = events.Spent(self._pacer.spent_today(), self._session.journal.held())
+                self._books.tell(*await self._housekeeping.chores())
+            spent = events.Spent(self.pacer.spent_today(), self.session.journal.held())
             if spent != self.board.spent:
-                self._tell(spent)
+                self._books.tell(spent)
             await self._rest(_CHORE_SECONDS)
 
-    async def _drop(self, marker: Marker) -> None:
-        await self._recorder.mark(marker)
-        await self._read_markers()
+    def _take(self, result: Result, began: Beginning) -> None:
+        row, brokers = self.board.rows[result.id], self._brokers
+        last = row.finished or began.at
+        deploying = self._books.live.fold.was_disrupted(began.last_fact)
+        # Each broker of a roll may silence a check in turn. Where the check has a result for each
+        # broker, those silences are timed apart anyway.
+        rolled = not result.nodes and brokers.changed_since(last)
+        red = [node.url for node in result.nodes if node.status.is_red]
+        only_ours = result.cause is Cause.UNREACHABLE and not brokers.are_down(red)
+        suspended = self._stalls.longest(last) >= self.session.target.patience
+        run = self._runner.as_fact(
+            result,
+            began.last_fact,
+            disturbed=row.check.needs_target and (deploying or brokers.disturbed_since(began.at)),
+            in_outage=bool(self.board.outage),
+            unsettled=deploying or rolled or only_ours or suspended or brokers.is_draining(),
+        )
+        self._books.note_clock(self.session.clock.problem)
+        self._books.add(result, run)
+        if result.is_new_red and result.under_test is UnderTest.SERVICE:
+            self._housekeeping.doubt_facts()
+        if result.detail == WINDOW_CLOSED and self.session.facts.parts.get(PLAIN_TASKS):
+            self._reconnected = True  # A check has seen it before the survey did.
 
-    async def _read_markers(self) -> None:
-        for marker in await self._recorder.new_markers():
-            self._tell(events.Marked(marker))
-            if not marker.automatic:
-                self._marked = clock.now()
-                self._rollout.operator_marked()
-                self._incidents.forget()
-            self._start_over()
+    def _hear(self, event: events.Event) -> None:
+        if isinstance(event, events.Marked) and not event.marker.automatic:
+            if self._sweeper.sweeps:  # Until then it is only the last one, recalled.
+                with suppress(OSError):
+                    WitnessStore(self.session.target).start_afresh(event.marker)
+            self._brokers.expect_roll(clock.now() - max(time.time() - event.marker.at, 0))
+        if self.roll:
+            self.roll.hear(event)
+        self._listener(event)
 
     def _mesh_changed(self, marker: Marker) -> None:
-        self._rollout.shaken()
         self._reconnected = True
-        self._start_over()
-        self._spawn(self._drop(marker))
+        self._books.live.record(marker)
 
     def _brokers_seen(self, seen: events.BrokersSeen) -> None:
-        was_out = self.board.outage
-        returned = set(self.board.down) - set(seen.down)
-        self._tell(seen)
-        if seen.down:
-            self._rollout.shaken()
-        if was_out:
-            self._rollout.look_away()
-        if returned:
-            self._reconnected = True
-            self._start_over()
-        self._judge()
+        self._reconnected |= bool(set(self.board.down) - set(seen.down))
+        self._books.tell(seen)
+        self._books.announce()
 
     def _start_over(self) -> None:
-        """The mesh may have changed, so all is asked again as soon as the quotas allow."""
-        self._restarted = clock.now()
-        self._rollout.restart()
-        self._schedule.bring_forward(self._restarted)
-        self._upkeep.doubt_facts()
+        self.session.spare_links.retire_all()
+        self._sweeper.start_over()
+        self._housekeeping.doubt_facts()
         self._wake.set()
-        self._judge()

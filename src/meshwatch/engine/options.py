@@ -1,32 +1,52 @@
 """How a loop is run, and what follows from that for each check."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
-from meshwatch.checks.check import CheckInfo, Footprint
+from meshwatch.model.check_info import WITNESSES, CheckInfo, Footprint
+from meshwatch.model.pace import cadence, quiet_cadence
 from meshwatch.model.target import Target
 
-# A paced lab loops its lasting checks, which declare no cadence of their own.
-_LASTING_EVERY = 900.0
+_USUAL_INTERVAL = 5.0
+# How long a metered check may wait for its quota, or with no quotas just for its keys and its turn,
+# before its last result is called stale.
+_QUOTA_SLACK, _TURN_SLACK = 300.0, 90.0
+_MOST_DISCOVERED = 9
 
 
 @dataclass(frozen=True)
 class LoopOptions:
-    interval: float = 5.0
+    interval: float = _USUAL_INTERVAL
     sweeps: int = 3
     """Clean sweeps that the verdict needs before it proceeds."""
     settle: float = 60.0
     """Seconds that a silence may last before the verdict rolls back."""
     discover_nodes: bool = False
     gate: bool = False
-    """Count only this process's runs, and sweep back to back."""
+    """Sweep back to back, and count only this process's runs."""
+    since_marker: bool = False
+    """A gate also counts what is on record since the operator's marker."""
+    max_slowdown: float = 3.0
+    interval_given: bool = False
+    roll_call: bool = False
+    max_lost: float = 10.0
+    """The percentage of the fleet that may stay away after a deploy."""
+
+    def for_checks(self, checks: Iterable[CheckInfo]) -> "LoopOptions":
+        """The roll call stands whenever witnesses do."""
+        return replace(self, roll_call=any(check.suite == WITNESSES for check in checks))
+
+    @property
+    def slows_down(self) -> bool:
+        """Whether the pace turns quiet when nothing has happened for a while."""
+        return not (self.gate or self.interval_given) and self.interval == _USUAL_INTERVAL
 
 
-def loops(check: CheckInfo, target: Target) -> bool:
-    return check.footprint is not Footprint.LASTING or target.is_lab
-
-
-def cadence(check: CheckInfo, target: Target) -> float:
-    """Seconds between a check's runs in a loop; 0 for every sweep."""
-    if check.footprint is Footprint.CHEAP or target.lab_unpaced:
-        return 0
-    return check.every or _LASTING_EVERY
+def fresh_for(check: CheckInfo, target: Target, options: LoopOptions) -> float:
+    """Seconds for which a looping check's result speaks for the present."""
+    every = cadence(check, target)
+    if options.slows_down:
+        brokers = max(len(target.urls), _MOST_DISCOVERED * options.discover_nodes)
+        every = max(every, quiet_cadence(check, target, brokers))
+    slack = _QUOTA_SLACK if every else _TURN_SLACK
+    return 3 * options.interval + 5 + every + (0 if check.footprint is Footprint.CHEAP else slack)

@@ -9,7 +9,8 @@ import os
 import time
 from collections.abc import Callable, Mapping
 
-from meshwatch.checks.check import Quota
+from meshwatch.model.check_info import Quota
+from meshwatch.model.mesh import MeshFacts
 from meshwatch.model.result import Traffic
 from meshwatch.model.target import Target
 from meshwatch.model.text import span
@@ -24,6 +25,10 @@ WINDOWS = {
     Quota.BYTES: DAY,
 }
 _LONGEST_RUN = HOUR
+BURST = 1800
+"""Service calls a minute, by all our keys together."""
+# The specification suggests 30 HTTP calls a minute for an address. The server alone sets no limit.
+_PLATFORM_HTTP, _SERVER_HTTP = 28, 120
 
 Costs = Mapping[Quota, float]
 
@@ -42,16 +47,19 @@ class Pacer:
         self._clock = clock
         self.limits: dict[Quota, float] = {}
         if not target.lab_unpaced:
-            # Service calls are limited for each key, and counted here as if we had only one.
-            # HTTP calls are limited for each address, so 6 of the 30 are left to others.
-            self.limits = {Quota.SERVICE: 60, Quota.HTTP: 24}
-            if target.agents:  # Limited for each pair of keys, which only a pool uses twice.
-                self.limits[Quota.ADMISSION] = 12
+            # Each key is held to its own limit when it is leased. This bounds their sum.
+            self.limits = {Quota.SERVICE: BURST, Quota.HTTP: _PLATFORM_HTTP}
         if target.daily_messages:
             self.limits[Quota.MESSAGES] = target.daily_messages
         if target.daily_bytes:
             self.limits[Quota.BYTES] = target.daily_bytes
         self._unrecorded = Traffic()
+
+    def fit_to(self, facts: MeshFacts) -> "Pacer":
+        if Quota.HTTP in self.limits:
+            alone = facts.parts.get("sandbox") is facts.parts.get("naming") is False
+            self.limits[Quota.HTTP] = _SERVER_HTTP if alone else _PLATFORM_HTTP
+        return self
 
     def admit(self, costs: Costs, seconds: float, *, budget_only: bool = False) -> str:
         """Charge for a run of up to `seconds`, and give its ticket. Raises OverQuota."""
@@ -75,8 +83,8 @@ class Pacer:
             )
         return ticket
 
-    def settle(self, ticket: str, sent: Traffic) -> None:
-        """The run has ended. Its traffic is now charged as it was measured."""
+    def settle(self, ticket: str, sent: Traffic, used: Costs | None = None) -> None:
+        """The run has ended. Its traffic, and what is in `used`, is now charged as measured."""
         self._unrecorded = Traffic(*map(sum, zip(self._unrecorded, sent, strict=True)))
         if not ticket:
             return
@@ -85,8 +93,23 @@ class Pacer:
             for charge in charges:
                 if charge.ticket == ticket:
                     window = WINDOWS[Quota(charge.quota)]
+                    charge.amount = (used or {}).get(Quota(charge.quota), charge.amount)
                     charge.ticket, charge.until = "", now + (0 if window == DAY else window)
             self._tidy(charges, now)
+
+    def seconds_until_room(self, quota: Quota) -> float:
+        """Until all that has lately been spent of a quota could be spent again."""
+        with self._ledger.charges() as charges:
+            self._tidy(charges, now := self._clock())
+            standing = sorted((it.until, it.amount) for it in charges if it.quota == quota)
+        over, wait = (
+            2 * sum(amount for _, amount in standing) - self.limits.get(quota, math.inf),
+            0.0,
+        )
+        while standing and over > 0:
+            until, amount = standing.pop(0)
+            over, wait = over - amount, until - now
+        return min(wait, WINDOWS[quota])
 
     def spent_today(self) -> Traffic:
         with self._ledger.charges() as charges:

@@ -1,16 +1,21 @@
-"""Picking up where an earlier process left off, so that a restart clears no red."""
+"""What is on record from other processes, for a loop that starts and for commands that run none."""
 
 import time
 from collections.abc import Callable
-from functools import partial
+from contextlib import closing, suppress
 
 from meshwatch.engine import clock
 from meshwatch.engine.board import RECENT_RUNS, Board
 from meshwatch.engine.events import Event, Marked, Recalled
 from meshwatch.engine.recorder import Recorder
-from meshwatch.engine.verdict import Rollout
-from meshwatch.model.timeline import Run
-from meshwatch.store.history import History
+from meshwatch.engine.verdict import LiveVerdict
+from meshwatch.model.errors import InputError
+from meshwatch.model.facts import Expectations, StoredFact
+from meshwatch.model.target import Target
+from meshwatch.store.baseline import Baseline
+from meshwatch.store.history import History, history_path
+from meshwatch.verdict.decision import Verdict
+from meshwatch.verdict.on_record import verdict_on_record
 
 
 def recalled(history: History, id: str) -> Recalled:
@@ -19,29 +24,27 @@ def recalled(history: History, id: str) -> Recalled:
 
 
 async def recall(
-    recorder: Recorder, board: Board, rollout: Rollout, tell: Callable[[Event], None]
+    recorder: Recorder, board: Board, rollout: LiveVerdict, tell: Callable[[Event], None]
 ) -> None:
-    if board.options.gate:
-        return
-    for event in await recorder.use(lambda history: [recalled(history, id) for id in board.rows]):
-        if event.runs:
-            tell(event)
-    marker = await recorder.use(History.last_operator_marker)
-    # Each `--lab` is a new mesh, which the last one's markers and reds say nothing about.
-    if marker is None or board.target.source == "lab":
-        return
-    tell(Marked(marker))
-    ago = clock.now() - time.time()
-    for id in board.rows:
-        ended = marker.at
-        for run in await recorder.use(partial(_since_first_red, id=id, since=marker.at)):
-            if run.at - ended > board.options.settle:
-                rollout.look_away()
-            ended = run.at + run.duration_ms / 1000
-            rollout.observe(run, ago + ended, may_vouch=False)
-    rollout.look_away()
+    """Tell of each check's last runs, and of the marker that the verdict counts from."""
+    if not board.options.gate:
+        past = await recorder.use(lambda history: [recalled(history, id) for id in board.rows])
+        for event in past:
+            if event.runs:
+                tell(event)
+    if rollout.fold.marker:
+        tell(Marked(rollout.fold.marker))
 
 
-def _since_first_red(history: History, id: str, since: float) -> list[Run]:
-    reds = history.runs(id, since=since, reds_only=True)
-    return history.runs(id, since=reds[0].at) if reds else []
+def recorded_verdict(history: History, baseline: Baseline | None = None) -> Verdict:
+    """The verdict on record. `baseline` is for a record that names none."""
+    expectations = baseline.expectations if baseline else Expectations()
+    return verdict_on_record(history.facts(), expectations, clock.now(), time.time())
+
+
+def note_baseline_change(target: Target, before: Baseline, after: Baseline) -> None:
+    """Put it in the timeline now. Failing that, the next process to read the file does."""
+    with suppress(InputError), closing(History(history_path(target))) as history:
+        history.append(
+            (StoredFact(it.expectations, at=time.time()), None) for it in (before, after)
+        )

@@ -1,13 +1,16 @@
 """The engine's way to the history: off the event loop, and never a reason to stop watching."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
+from meshwatch.engine import clock
 from meshwatch.engine.events import Event, HistoryOpened, Notice
 from meshwatch.model.errors import InputError
+from meshwatch.model.facts import StoredFact
 from meshwatch.model.result import Result
 from meshwatch.model.target import Target
 from meshwatch.model.timeline import Marker, Run
@@ -21,15 +24,24 @@ class Recorder:
 
     history: History
 
-    def __init__(self, target: Target, tell: Callable[[Event], None]) -> None:
+    def __init__(
+        self,
+        target: Target,
+        tell: Callable[[Event], None],
+        on_facts: Callable[[list[StoredFact]], None] = lambda entries: None,
+    ) -> None:
+        """`on_facts` gets every fact on record once, in order, whichever process stored it."""
         self._path = history_path(target)
         self._tell = tell
+        self._on_facts = on_facts
         self._thread = ThreadPoolExecutor(1, "meshwatch-history")
-        self._unwritten: list[tuple[Run, Result | None]] = []
-        self._writing: asyncio.Future[None] | None = None
-        self._last_marker = 0
+        self._unwritten: list[tuple[StoredFact, Result | None]] = []
+        self._syncing: asyncio.Future[None] | None = None
+        self._open = self._wanted = False
+        self._last_fact = self._last_marker = 0
 
     async def open(self) -> None:
+        """Read what is on record. Nothing is written before the first `sync`."""
         try:
             self.history = await self._in_thread(lambda: History(self._path))
         except InputError as error:
@@ -37,12 +49,17 @@ class Recorder:
         else:
             self._tell(HistoryOpened(self.history))
         await self.new_markers()
+        await self._read()
+        self._open = True
 
     async def close(self) -> None:
-        if self._writing is not None:
-            await self._writing
-        await self._in_thread(self.history.close)
-        self._thread.shutdown()
+        try:
+            if self._open:
+                await self.sync()
+        finally:
+            self._open = False
+            await self._in_thread(self.history.close)
+            self._thread.shutdown()
 
     async def use(self, work: Callable[[History], T]) -> T:
         history = self.history
@@ -54,30 +71,54 @@ class Recorder:
                 history.close()
             return await self._in_thread(lambda: work(self.history))
 
+    def append(self, entry: StoredFact, evidence: Result | None = None) -> None:
+        self._unwritten.append((entry, evidence))
+        if self._open:
+            self._start_sync()
+
+    async def sync(self) -> None:
+        """Return once all that was appended is stored, and all that is stored is handed on."""
+        await asyncio.shield(self._start_sync())
+
     def add(self, run: Run, result: Result) -> None:
-        self._unwritten.append((run, result))
-        if self._writing is None or self._writing.done():
-            self._writing = asyncio.ensure_future(self._write())
+        self.append(StoredFact(run, uptime=clock.now(), at=time.time()), result)
 
     async def mark(self, marker: Marker) -> None:
-        await self.use(lambda history: history.mark(marker))
+        self.append(StoredFact(marker, uptime=clock.now(), at=time.time()))
+        await self.sync()
 
     async def new_markers(self) -> list[Marker]:
         """Those dropped since the last call, by any process."""
         markers = await self.use(lambda history: history.markers(self._last_marker))
-        markers = [marker for marker in markers if marker.id > self._last_marker]
         self._last_marker = markers[-1].id if markers else self._last_marker
         return markers
 
-    async def _write(self) -> None:
-        while self._unwritten:
-            batch, self._unwritten = self._unwritten, []
-            await self.use(partial(History.add, entries=batch))
+    def _start_sync(self) -> "asyncio.Future[None]":
+        self._wanted = True
+        # One that has failed stays, so that the next `sync` raises its error.
+        if self._syncing is None or (self._syncing.done() and not self._syncing.exception()):
+            self._syncing = asyncio.ensure_future(self._sync())
+        return self._syncing
+
+    async def _sync(self) -> None:
+        while self._wanted:
+            batch, self._unwritten, self._wanted = self._unwritten, [], False
+            if batch:
+                await self.use(partial(History.append, facts=batch))
+            history = self.history
+            await self._read()
+            if self.history is not history:  # It failed before they came back.
+                self._unwritten[:0], self._wanted = batch, True
+
+    async def _read(self) -> None:
+        if entries := await self.use(lambda history: history.facts(self._last_fact)):
+            self._last_fact = entries[-1].number
+            self._on_facts(entries)
 
     def _fall_back(self, error: InputError) -> None:
-        self.history, self._last_marker = History(None), 0
+        self.history, self._last_marker = History(None, self._last_fact), 0
         self._tell(HistoryOpened(self.history))
-        aside = "it is left as it is, results are kept in memory, and `meshwatch mark` is not seen"
+        aside = "it is left as it is, results are kept in memory, and no other process's are seen"
         self._tell(Notice("history", f"{error}; {aside}"))
 
     async def _in_thread(self, work: Callable[[], T]) -> T:

@@ -4,8 +4,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from meshwatch.checks.access import Access
-from meshwatch.checks.session import Session
+from meshwatch.checks.base.access import Access
+from meshwatch.checks.base.session import Session
 from meshwatch.model.errors import InputError, Missing, Unusable
 from meshwatch.model.text import brief, counted, span
 from meshwatch.protocol import doors, subjects
@@ -54,7 +54,7 @@ def _warning(session: Session, path: Path) -> str | None:
     if left > min(_life(credential) * _WARN_WITH_LEFT, _USUAL_LIFE):
         return None
     when = f"expires in {span(left)}" if left > 0 else f"expired {span(-left)} ago"
-    if path == session.target.creds and _ours(session, Enrolment(session.target)):
+    if path == session.target.creds and _enrolled_credential(session, Enrolment(session.target)):
         return f"our credential {when}, and is not renewed yet: run `meshwatch enroll --replace`"
     return f"the credential in {path} {when}: put a new one in its place"
 
@@ -65,7 +65,7 @@ def _life(credential: Credential) -> float:
     return credential.expires_at - credential.issued_at
 
 
-def _ours(session: Session, files: Enrolment) -> tuple[Credential, Pool] | None:
+def _enrolled_credential(session: Session, files: Enrolment) -> tuple[Credential, Pool] | None:
     """The credential in use, if `enroll` obtained it and it is still where `enroll` put it."""
     if session.target.creds != files.creds_path or files.creds_path.is_symlink():
         return None
@@ -77,13 +77,13 @@ def _ours(session: Session, files: Enrolment) -> tuple[Credential, Pool] | None:
 
 
 def _due(session: Session, files: Enrolment) -> tuple[Credential, Pool] | None:
-    if (ours := _ours(session, files)) is None or not _worn(ours[0]):
+    if (ours := _enrolled_credential(session, files)) is None or not _is_near_expiry(ours[0]):
         return None
     failures, failed_at = files.read_retry()
     return None if failures and 0 <= time.time() - failed_at < _pause(failures) else ours
 
 
-def _worn(credential: Credential) -> bool:
+def _is_near_expiry(credential: Credential) -> bool:
     expiry = credential.expires_at
     return expiry is not None and expiry - time.time() <= _life(credential) * _RENEW_WITH_LEFT
 
@@ -120,7 +120,7 @@ async def _renewed(access: Access, old: Credential, pool: Pool) -> Credential:
     if not answer.ok:
         raise BadAnswer(f"the door answered {answer}")
     new = Credential.from_parts(answer.json.get("jwt"), old.key.reveal_seed())
-    if _worn(new):
+    if _is_near_expiry(new):
         raise BadAnswer("the new one is near its end already; is this machine's clock right?")
     # One that the broker refuses must not replace one that still works.
     await (await access.connect_as("renewal", new)).barrier()

@@ -4,17 +4,22 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from meshwatch.checks.check import Check, Quota
-from meshwatch.engine.options import cadence, loops
+from meshwatch.checks.check import Check
+from meshwatch.checks.harness.leases import service_callers
 from meshwatch.engine.pacing import Costs, OverQuota, Pacer
+from meshwatch.model.check_info import Quota
+from meshwatch.model.pace import ALERT_SECONDS, cadence, loops, quiet_cadence
 from meshwatch.model.result import Cause, Result, Traffic
 from meshwatch.model.target import Target
+from meshwatch.spec.register import can_find_forbidden
 
 # A red metered check is confirmed soon, then ever later, so that a sick mesh is not hammered.
 _FIRST_RECHECK = 10.0
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 15.0, 900.0
 # A roll drops a marker at each restart, and must not set off every metered check each time.
-_LEAST_GAP = 30.0
+_LEAST_GAP = 15.0
+# A check that comes and goes must not keep the loop at the alert pace.
+_NEW_RED_GAP = 3600.0
 _CLEANUP_SECONDS = 60.0
 _UNMEASURED = Traffic(60, 64 * 1024)
 
@@ -22,7 +27,10 @@ _UNMEASURED = Traffic(60, 64 * 1024)
 @dataclass
 class _Turn:
     began: float = -math.inf
-    due: float = -math.inf
+    called: float = -math.inf
+    """When it is due whatever its cadence: after a marker, a red or a throttle."""
+    last_red: float = -math.inf
+    brokers: int = 1
     throttled_until: float = -math.inf
     reds: int = 0
     throttles: int = 0
@@ -42,22 +50,55 @@ def costs_of(check: Check, nodes: int, sent: Traffic | None = None) -> Costs:
     return costs
 
 
+def used_by(check: Check, result: Result) -> Costs:
+    """What a run was seen to spend. A program outside may have spent more than we saw."""
+    if check.driven and not result.built_in:
+        return {}
+    calls = sum(it.direction == "out" and it.kind == "http" for it in result.messages)
+    return {Quota.SERVICE: len(service_callers(result.messages)), Quota.HTTP: calls}
+
+
 class Schedule:
-    def __init__(self, checks: Iterable[Check], target: Target, pacer: Pacer) -> None:
+    def __init__(
+        self, checks: Iterable[Check], target: Target, pacer: Pacer, *, slows_down: bool = False
+    ) -> None:
+        """With `slows_down`, the pace turns quiet once nothing has happened for a while."""
         self._checks = {check.id: check for check in checks}
         self._turns = {id: _Turn() for id in self._checks}
         self._target = target
         self._pacer = pacer
+        self._alert_until = None if slows_down else math.inf
+        self._slows_down = slows_down
+
+    def is_alert(self, now: float) -> bool:
+        if self._alert_until is None:
+            self._alert_until = now + ALERT_SECONDS
+        return now < self._alert_until
 
     def due(self, now: float) -> Iterator[Check]:
-        """Those whose turn has come, the longest overdue first."""
-        for id, turn in sorted(self._turns.items(), key=lambda entry: entry[1].due):
-            if loops(self._checks[id], self._target) and now >= max(turn.due, turn.throttled_until):
-                yield self._checks[id]
+        """Those whose turn has come: the longest overdue first, and of those that are called
+        together, the ones that could find something forbidden."""
+        alert, waiting = self.is_alert(now), []
+        for id, check in self._checks.items():
+            turn = self._turns[id]
+            pause = cadence(check, self._target)
+            if not alert:
+                pause = quiet_cadence(check, self._target, turn.brokers)
+            due = min(turn.called, turn.began + pause)
+            if loops(check, self._target) and now >= max(due, turn.throttled_until):
+                waiting.append((due, not can_find_forbidden(id), id))
+        return (self._checks[id] for *_, id in sorted(waiting))
 
     def bring_forward(self, now: float) -> None:
+        """The mesh may have changed: run everything, and stay alert."""
+        if self._slows_down:
+            self._alert_until = now + ALERT_SECONDS
         for turn in self._turns.values():
-            turn.due = min(turn.due, max(now, turn.began + _LEAST_GAP))
+            turn.called = min(turn.called, max(now, turn.began + _LEAST_GAP))
+
+    def call(self, id: str, now: float) -> None:
+        """The verdict wants another run of this check, whatever its cadence."""
+        self._turns[id].called = min(self._turns[id].called, now)
 
     def begin(self, check: Check, now: float, nodes: int, reserved: set[Quota]) -> None:
         """Charge for a run, or raise OverQuota.
@@ -74,20 +115,24 @@ class Schedule:
         except OverQuota as over:
             reserved.add(over.quota)
             raise
-        turn.began, turn.due = now, now + cadence(check, self._target)
+        turn.began, turn.called, turn.brokers = now, math.inf, nodes
 
     def end(self, result: Result, now: float) -> None:
         turn = self._turns[result.id]
-        self._pacer.settle(turn.ticket, result.sent)
+        self._pacer.settle(turn.ticket, result.sent, used_by(self._checks[result.id], result))
         turn.ticket = ""
         turn.sent = Traffic(*map(max, turn.sent or Traffic(), result.sent))
         if result.cause is Cause.THROTTLED:
             backoff = min(_FIRST_BACKOFF * 2 ** min(turn.throttles, 16), _LONGEST_BACKOFF)
             turn.throttles += 1
-            turn.due = now
+            turn.called = now
             turn.throttled_until = now + max(backoff, result.retry_after or 0)
         elif result.counts:
             turn.throttles = 0
-            turn.reds = turn.reds + 1 if result.status.is_red else 0
-            if turn.reds:
-                turn.due = min(turn.due, now + _FIRST_RECHECK * 2 ** min(turn.reds - 1, 16))
+            turn.reds = turn.reds + 1 if result.is_new_red else 0
+            if not turn.reds:
+                return
+            if turn.reds == 1 and now - turn.last_red > _NEW_RED_GAP and not self.is_alert(now):
+                self.bring_forward(now)
+            turn.last_red = now
+            turn.called = min(turn.called, now + _FIRST_RECHECK * 2 ** min(turn.reds - 1, 16))

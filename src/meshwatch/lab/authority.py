@@ -4,10 +4,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from meshwatch.protocol.credentials import Credential, mint_jwt
+from meshwatch.protocol.credentials import LAB_CLAIM, Credential, mint_jwt
 from meshwatch.protocol.jsontext import Json
 from meshwatch.protocol.keys import KeyKind, KeyPair
 
+PRESENCE_SECONDS = 2.0
+_OF_A_LAB = {LAB_CLAIM: PRESENCE_SECONDS}
 _UNLIMITED = {"subs": -1, "payload": -1, "data": -1}
 
 
@@ -20,9 +22,9 @@ class Permissions:
     deny_publish: Sequence[str] = ()
     deny_subscribe: Sequence[str] = ()
     max_payload: int = -1
+    """Bytes in one message, where that is less than the broker's own limit."""
     bearer: bool = False
     """The JWT alone admits its holder, with no proof of the key."""
-    """Bytes in one message, where that is less than the broker's own limit."""
 
 
 class Authority:
@@ -67,7 +69,7 @@ class Authority:
             "bearer_token": permissions.bearer,
         }
         expiry = {} if seconds is None else {"exp": now + int(seconds)}
-        return mint_jwt(account or self.mesh, user, nats, iat=now, **expiry)
+        return mint_jwt(account or self.mesh, user, nats, iat=now, **expiry, **_OF_A_LAB)
 
     def credential(
         self, permissions: Permissions, seconds: float | None = None, account: KeyPair | None = None

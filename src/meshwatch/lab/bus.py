@@ -21,19 +21,19 @@ class Bus:
         self.ready = asyncio.Event()
         self._urls = list(urls)
         self._credential = credential
-        self._listeners: dict[str, Listener] = {}
+        self.listeners: dict[str, Listener] = {}
         self._subscriptions: dict[str, Subscription] = {}
         self._on_connect: list[Callable[[Link], Awaitable[None]]] = []
 
     async def listen(self, subject: str, listener: Listener) -> None:
         """One listener a subject, on this connection and every later one."""
         await self.ignore(subject)
-        self._listeners[subject] = listener
+        self.listeners[subject] = listener
         with suppress(WireError):
             self._subscriptions[subject] = await self.link.subscribe(subject, callback=listener)
 
     async def ignore(self, subject: str) -> None:
-        self._listeners.pop(subject, None)
+        self.listeners.pop(subject, None)
         if subscription := self._subscriptions.pop(subject, None):
             await subscription.close()
 
@@ -71,7 +71,7 @@ class Bus:
 
     async def _attach(self, link: Link) -> None:
         self.link = link
-        for subject, listener in list(self._listeners.items()):
+        for subject, listener in list(self.listeners.items()):
             await self.listen(subject, listener)
         for attach in self._on_connect:
             await attach(link)

@@ -1,25 +1,26 @@
 """The lab's own HTTP controls, apart from the mesh's door. `lab.remote` is their client."""
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from aiohttp import web
 
-from meshwatch.lab.faults import all_faults
 from meshwatch.model.errors import InputError
-
-if TYPE_CHECKING:
-    from meshwatch.lab.stage import Lab
+from meshwatch.protocol.jsontext import Json
 
 
-def control_routes(lab: "Lab") -> list[web.AbstractRouteDef]:
+class Controlled(Protocol):
+    def state(self) -> Json: ...
+
+    async def switch(self, name: str, *, broken: bool, node: int | None = None) -> None: ...
+
+    async def roll(self) -> None: ...
+
+    async def restart(self, seconds: float = 0) -> None: ...
+
+
+def control_routes(lab: Controlled) -> list[web.AbstractRouteDef]:
     async def state(_: web.Request) -> web.Response:
-        faults = [
-            fault.to_json() | {"broken_on": sorted(lab.faults.get(fault, ()))}
-            for fault in all_faults().values()
-        ]
-        return web.json_response(
-            {"shape": lab.shape, "nodes": lab.size, "faults": faults, "census": lab.census()}
-        )
+        return web.json_response(lab.state())
 
     async def act(request: web.Request) -> web.Response:
         # A web page can post a form to loopback, but not JSON.
@@ -29,10 +30,12 @@ def control_routes(lab: "Lab") -> list[web.AbstractRouteDef]:
         try:
             if verb == "roll":
                 await lab.roll()
+            elif verb == "restart":
+                await lab.restart(order["seconds"])
             else:
                 await lab.switch(order["name"], broken=verb == "break", node=order["node"])
         except InputError as error:
             return web.json_response({"error": str(error)}, status=400)
         return web.json_response({})
 
-    return [web.get("/state", state), web.post("/{verb:break|mend|roll}", act)]
+    return [web.get("/state", state), web.post("/{verb:break|mend|roll|restart}", act)]

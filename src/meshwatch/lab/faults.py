@@ -9,6 +9,9 @@ from types import ModuleType
 from meshwatch.model.errors import InputError
 from meshwatch.model.text import unknown
 from meshwatch.protocol.jsontext import Json
+from meshwatch.spec.rule import Rule
+
+LATE_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -21,12 +24,15 @@ class Fault:
     shape: str
     per_node: bool
     nodes: int
+    rules: tuple[str, ...] = ()
+    late: bool = False
 
     def to_json(self) -> Json:
         return {
             "name": self.name,
             "description": self.description,
             "breaks": list(self.breaks),
+            "rules": list(self.rules),
             "live": self.live,
             "drifts": list(self.drifts),
             "shape": self.shape,
@@ -48,6 +54,8 @@ def fault(
     shape: str = "full",
     per_node: bool = False,
     nodes: int = 1,
+    rules: Sequence[Rule] = (),
+    late: bool = False,
 ) -> Fault:
     """Declare a fault.
 
@@ -57,10 +65,21 @@ def fault(
     shape:    the shape of lab in which it shows
     per_node: it can be switched for one broker
     nodes:    the fewest brokers with which it shows
+    rules:    the rules that those checks must find broken, and no others
+    late:     its effect comes after a marker has overtaken it
     """
-    declared = Fault(name, description, tuple(breaks), live, tuple(drifts), shape, per_node, nodes)
-    _DECLARED[name] = declared
+    if name in _DECLARED:
+        raise ValueError(f"the fault {name} is declared twice")
+    ids = tuple(rule.id for rule in rules)
+    declared = _DECLARED[name] = Fault(
+        name, description, tuple(breaks), live, tuple(drifts), shape, per_node, nodes, ids, late
+    )
     return declared
+
+
+def fault_for(rule: Rule, name: str, description: str, *, late: bool = False) -> Fault:
+    """A fault that breaks just `rule`, in every check that is about it."""
+    return fault(name, description, rule.checks, rules=[rule], late=late)
 
 
 def part_modules() -> list[ModuleType]:

@@ -16,10 +16,12 @@ _STOP_SECONDS = 10
 class LabProcess:
     """Starts at once. `variables()` waits for it, so a caller can do other work meanwhile."""
 
-    def __init__(self, shape: str = "full", nodes: int = 1, faults: Sequence[str] = ()) -> None:
+    def __init__(
+        self, shape: str = "full", nodes: int = 1, faults: Sequence[str] = (), agents: int = 0
+    ) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed in close()
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "meshwatch.lab", shape, str(nodes), *faults],
+            [sys.executable, "-P", "-m", "meshwatch.lab", shape, str(nodes), str(agents), *faults],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

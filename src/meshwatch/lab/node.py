@@ -43,10 +43,17 @@ class Node:
 
     def listeners(self) -> Json:
         """The settings that every node has."""
+        # The lab shares its machine, where a client may need more than the usual 2 s to log in.
+        login = {"authorization": {"timeout": 15}}
         return {
             "server_name": self.name,
             "listen": f"{LOOPBACK}:{self.ports['client']}",
-            "websocket": {"listen": f"{LOOPBACK}:{self.ports['websocket']}", "no_tls": True},
+            "websocket": {
+                "listen": f"{LOOPBACK}:{self.ports['websocket']}",
+                "no_tls": True,
+                **login,
+            },
+            **login,
             "max_control_line": 262144,  # As the real server's: a JWT for a pool of keys is long.
             "ports_file_dir": str(self.folder),
             "logfile": str(self.folder / "broker.log"),

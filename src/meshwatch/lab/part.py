@@ -1,13 +1,15 @@
 """What every part of the lab is built on."""
 
+import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, ClassVar
 
-from aiohttp import web
-
-from meshwatch.lab.faults import Fault
-from meshwatch.model.target import LAB_SHAPES
+from meshwatch.lab import intake, slips
+from meshwatch.lab.faults import LATE_SECONDS, Fault, fault
+from meshwatch.lab.hooks import PartHooks
+from meshwatch.lab.stage import Lab
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.jsontext import Json, encode
@@ -15,40 +17,26 @@ from meshwatch.protocol.keys import KeyPair
 from meshwatch.wire.errors import WireError
 from meshwatch.wire.link import Delivery
 
-if TYPE_CHECKING:
-    from meshwatch.lab.stage import Lab
-
 Handler = Callable[[Json, Delivery], Awaitable[Json | None]]
 
+SLOW_TASKS = fault("deploy-slows-tasks", "The task manager takes 0.3 s longer over each answer.")
+_SLOW_SECONDS = 0.3
 
-class Part:
+
+class Part(PartHooks):
     """Every subclass under `lab/parts` is made and started, if its shapes include the lab's."""
 
-    shapes: ClassVar[tuple[str, ...]] = LAB_SHAPES
-
-    def __init__(self, lab: "Lab") -> None:
+    def __init__(self, lab: Lab) -> None:
         self.lab = lab
 
     def broken(self, fault: Fault) -> bool:
         return fault in self.lab.faults
 
-    def routes(self) -> Iterable[web.AbstractRouteDef]:
-        """Its routes on the mesh's HTTP door."""
-        return ()
-
-    async def start(self) -> None:
-        """The brokers, `lab.bus` and the door are up. Put what must stop on `lab.resources`."""
-
-    async def switched(self, fault: Fault) -> None:
-        """A live fault was broken or mended. Return once that shows on the wire."""
-
-    def settings(self) -> dict[str, object]:
-        """Its lines of the env file, by the names of `Target`'s fields."""
-        return {}
-
-    def census(self) -> dict[str, int]:
-        """How many of each thing it holds for clients, so that a leak shows."""
-        return {}
+    async def lags(self, fault: Fault) -> bool:
+        """Whether a late fault is on; if so, this returns late."""
+        if broken := self.broken(fault):
+            await asyncio.sleep(LATE_SECONDS)
+        return broken
 
 
 class Service(Part):
@@ -57,9 +45,10 @@ class Service(Part):
     down: ClassVar[Fault | None] = None
     """The fault under which it does not listen at all."""
 
-    def __init__(self, lab: "Lab") -> None:
+    def __init__(self, lab: Lab) -> None:
         super().__init__(lab)
         self.key = KeyPair.generate()
+        self._intake = intake.Intake(self.broken, lab.dialect, self.key.public)
 
     def handlers(self) -> dict[str, Handler]:
         """By subject. A handler gets a verified request and gives the answer's payload, gives
@@ -85,13 +74,12 @@ class Service(Part):
     def sign_answer(self, request: Json, **members: Any) -> Json:
         return envelope.answer(request, self.key, self.lab.dialect, **members)
 
+    def verifies(self, message: Json) -> bool:
+        """For what an observer reads."""
+        return self._intake.verifies(message)
+
     def open_request(self, data: bytes) -> Json:
-        try:
-            return envelope.read_verified(data, self.lab.dialect)
-        except ProtocolError as error:
-            if error.code == "IDENTITY_MISMATCH":
-                raise
-            raise ProtocolError("INVALID_ENVELOPE", "the envelope cannot be decoded") from None
+        return self._intake.open(data)
 
     async def _listen(self) -> None:
         listeners = self.observers() | {
@@ -107,14 +95,12 @@ class Service(Part):
         async def answer(delivery: Delivery) -> None:
             request: Json = {}
             try:
-                request = self.open_request(delivery.data)
-                if wait := self.lab.service_limit.wait_for(request["from"]):
-                    raise ProtocolError(
-                        "RATE_LIMITED",
-                        "too many calls",
-                        retryable=True,
-                        retry_after_ms=int(wait * 1000) + 1,
-                    )
+                request = self._open(handler, delivery)
+                self._intake.object_to(request, delivery.data)
+                self.lab.service_limit.charge(request, delivery.subject)
+                leaving = delivery.subject == subjects.DEREGISTER
+                if leaving and self._intake.drops(request, stock=self.lab.shape == "server"):
+                    return
                 payload = await handler(request, delivery)
                 if payload is None:
                     return
@@ -127,6 +113,32 @@ class Service(Part):
                 failure = ProtocolError("INTERNAL_ERROR", str(error), retryable=True)
                 reply = self.sign_answer(request, error=failure.error)
             if delivery.reply:
-                await self.lab.bus.publish(delivery.reply, encode(reply))
+                await self._reply(delivery, reply)
 
         return answer
+
+    def _open(self, handler: Handler, delivery: Delivery) -> Json:
+        try:
+            return self.open_request(delivery.data)
+        except ProtocolError as refusal:
+            if refusal.code != "IDENTITY_MISMATCH":
+                raise
+            forgery = envelope.read(delivery.data) if self.lab.faults else {}
+            if self.broken(intake.SKIP_SIGNATURES) and delivery.subject == subjects.PRESENCE_GET:
+                return forgery
+            if self.broken(intake.ACT_ON_REFUSED) and delivery.subject == subjects.DEREGISTER:
+                self.lab.spawn(self._act_late(handler, forgery, delivery))
+            raise
+
+    async def _act_late(self, handler: Handler, request: Json, delivery: Delivery) -> None:
+        await asyncio.sleep(LATE_SECONDS)
+        with suppress(ProtocolError):
+            await handler(request, delivery)
+
+    async def _reply(self, delivery: Delivery, reply: Json) -> None:
+        if self.broken(SLOW_TASKS) and delivery.subject.startswith("mesh.task."):
+            await asyncio.sleep(_SLOW_SECONDS)
+        data = encode(slips.spoiled(reply, delivery.subject, self.key, self.broken))
+        await self.lab.bus.publish(delivery.reply, data)
+        if delivery.subject == subjects.PRESENCE_GET and await self.lags(slips.TWICE):
+            await self.lab.bus.publish(delivery.reply, data)

@@ -16,7 +16,6 @@ _SERVICE_VERBS = {
 }
 _SHARED_PUBLISH = (
     "mesh.registry.>",
-    "mesh.agent.*.inbox",
     "mesh.task.>",
     "mesh.event.>",
     "mesh.heartbeat.*",
@@ -28,10 +27,11 @@ BROAD = Permissions([">"], [">"], (*_NOT_FOR_GATEWAYS, "mesh.admin.>"), _NOT_FOR
 NOTHING = Permissions(deny_publish=[">"], deny_subscribe=[">"])
 
 
-def ordinary(agents: Iterable[str]) -> Permissions:
-    """A node's credential, covering the keys in `agents`."""
+def ordinary(agents: Iterable[str], *, hears_tasks: bool = True) -> Permissions:
+    """A node's credential, covering the keys in `agents`. It hears tasks in the 0.3 window."""
     publish = [
         *_SHARED_PUBLISH,
+        subjects.inbox("*"),
         subjects.FEED_GET,
         subjects.PRESENCE_GET,
         subjects.GUARD,
@@ -44,6 +44,8 @@ def ordinary(agents: Iterable[str]) -> Permissions:
         ),
     ]
     subscribe = [*_SHARED_SUBSCRIBE, "mesh.feed.*.*"]
+    if not hears_tasks:
+        subscribe.remove("mesh.task.>")
     for key in agents:
         outbox = f"mesh.agent.{key}.outbox"
         publish += [outbox, f"mesh.trace.{key}", subjects.feed(key, "*"), *_own_consumers(key)]
@@ -51,10 +53,11 @@ def ordinary(agents: Iterable[str]) -> Permissions:
     return Permissions(publish, subscribe, _NEVER, _NEVER)
 
 
-def guest(key: str) -> Permissions:
-    """A sandbox lease: live traffic only, and no JetStream."""
+def guest(key: str, fellows: Iterable[str] = ()) -> Permissions:
+    """A sandbox lease: live traffic only, no JetStream, and no inboxes but its `fellows`'."""
+    publish = [*_SHARED_PUBLISH, *map(subjects.inbox, fellows)]
     fence = (*_NEVER, "$JS.>")
-    return Permissions(_SHARED_PUBLISH, (*_SHARED_SUBSCRIBE, subjects.inbox(key)), fence, fence)
+    return Permissions(publish, (*_SHARED_SUBSCRIBE, subjects.inbox(key)), fence, fence)
 
 
 def opened(fence: Permissions, operation: str, rule: str) -> Permissions:

@@ -29,8 +29,11 @@ class RemoteLab:
     async def roll(self) -> None:
         await self._ask("POST", "roll", {})
 
+    async def restart(self, seconds: float = 0) -> None:
+        await self._ask("POST", "restart", {"seconds": seconds})
+
     async def _ask(self, method: str, verb: str, body: Json | None) -> Json:
-        http = Http(NoTap(_ROLL_SECONDS))
+        http = Http(NoTap(_ROLL_SECONDS + (body or {}).get("seconds", 0)))
         try:
             response = await http.request(method, f"{self._url}/{verb}", body)
         except WireError as error:

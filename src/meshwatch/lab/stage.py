@@ -17,20 +17,20 @@ from aiohttp.typedefs import Handler
 from meshwatch.lab.authority import Authority
 from meshwatch.lab.bus import Bus, Listener
 from meshwatch.lab.controls import control_routes
-from meshwatch.lab.faults import Fault, find_fault, part_modules
-from meshwatch.lab.limits import RateLimit
-from meshwatch.lab.part import Part
-from meshwatch.lab.parts.brokers import Brokers
+from meshwatch.lab.faults import Fault, all_faults, find_fault, part_modules
+from meshwatch.lab.hooks import Cluster, PartHooks
+from meshwatch.lab.limits import RateLimit, ServiceLimit
 from meshwatch.model.errors import InputError
 from meshwatch.model.target import SETTINGS
 from meshwatch.protocol.dialect import V0_2, V0_3
+from meshwatch.protocol.jsontext import Json
 from meshwatch.store.files import write_atomically
 from meshwatch.wire.errors import WireError
 from meshwatch.wire.link import Delivery
 from meshwatch.wire.serving import serve
 from meshwatch.wire.waiting import end_tasks
 
-P = TypeVar("P", bound=Part)
+P = TypeVar("P", bound=PartHooks)
 
 
 class Lab:
@@ -38,10 +38,18 @@ class Lab:
     bus: Bus
     api: str
     """The origin of the mesh's HTTP door."""
+    _cluster: Cluster
 
-    def __init__(self, shape: str = "full", nodes: int = 1, faults: Iterable[str] = ()) -> None:
-        self.shape = shape
+    def __init__(
+        self, shape: str = "full", nodes: int = 1, faults: Iterable[str] = (), agents: int = 0
+    ) -> None:
+        self.name = shape
+        self.window_ended = shape == "0.4"
+        """That shape is the server's, once its operator has retired 0.3 tasks."""
+        self.shape = shape = "server" if self.window_ended else shape
+        self.takes_a2a = shape != "0.2"
         self.size = nodes
+        self.fleet_size = agents
         self.dialect = V0_2 if shape == "0.2" else V0_3
         self.faults: dict[Fault, set[int]] = {
             self._fitting(name): set(range(1, nodes + 1)) for name in faults
@@ -50,13 +58,13 @@ class Lab:
         self.rate_limited = shape == "server"
         self.authority = Authority()
         self.service_credential = self.authority.service_credential()
-        self.service_limit = self.limit(60, 60)
+        self.service_limit = ServiceLimit(self.faults, lifted=not self.rate_limited)
         self.resources = AsyncExitStack()
-        self.parts: list[Part] = []
-        self._door_limit = self.limit(30, 60)
+        self.parts: list[PartHooks] = []
         self._tasks: set[asyncio.Task[Any]] = set()
         self._switching = asyncio.Lock()
         self._controls = ""
+        self._stopped = False
 
     async def __aenter__(self) -> Self:
         try:
@@ -118,6 +126,13 @@ class Lab:
             settings |= part.settings()
         return {SETTINGS[name].variable: str(value) for name, value in settings.items()}
 
+    def state(self) -> Json:
+        faults = [
+            fault.to_json() | {"broken_on": sorted(self.faults.get(fault, ()))}
+            for fault in all_faults().values()
+        ]
+        return {"shape": self.name, "nodes": self.size, "faults": faults, "census": self.census()}
+
     def census(self) -> dict[str, int]:
         return {name: count for part in self.parts for name, count in part.census().items()}
 
@@ -140,27 +155,49 @@ class Lab:
 
     async def roll(self) -> None:
         async with self._switching:
-            await self.part(Brokers).roll()
+            await self._cluster.roll()
+            await self._announce_restart()
+
+    async def restart(self, seconds: float = 0) -> None:
+        """Stop the whole server for `seconds` and start it on the same store, as the stock upgrade
+        does."""
+        async with self._switching:
+            self._stopped = True
+            try:
+                await asyncio.gather(*(node.stop() for node in self._cluster.nodes))
+                for part in self.parts:
+                    part.stopped()
+                await asyncio.sleep(seconds)
+                await self._cluster.resume()
+                if self._cluster.any_up:
+                    await self._cluster.until_ready()
+            finally:
+                self._stopped = False
+            await self._announce_restart()
+
+    async def _announce_restart(self) -> None:
+        for part in self.parts:
+            await part.restarted()
 
     async def _start(self) -> None:
         enter = self.resources.enter_async_context
         scratch = tempfile.TemporaryDirectory(prefix="meshwatch-lab-", ignore_cleanup_errors=True)
         self.folder = Path(self.resources.enter_context(scratch))
-        kinds = (
+        kinds: Iterable[Any] = (
             kind
             for module in part_modules()
             for kind in vars(module).values()
             if isinstance(kind, type)
-            and issubclass(kind, Part)
+            and issubclass(kind, PartHooks)
             and kind.__module__ == module.__name__
         )
         self.parts = [kind(self) for kind in kinds if self.shape in kind.shapes]
-        brokers = self.part(Brokers)
+        brokers = self._cluster = next(part for part in self.parts if isinstance(part, Cluster))
         await brokers.boot()
         self.bus = Bus([node.url for node in brokers.nodes], self.service_credential)
         self.spawn(self.bus.run())
         await brokers.until_ready()
-        door = web.Application(middlewares=[self._limit_callers])
+        door = web.Application(middlewares=[self._as_a_proxy])
         door.add_routes(route for part in self.parts for route in part.routes())
         self.api = await enter(serve(door))
         for part in self.parts:
@@ -174,21 +211,20 @@ class Lab:
     async def _announce(self, fault: Fault) -> None:
         for part in self.parts:
             await part.switched(fault)
-        if self.part(Brokers).any_up:
+        if self._cluster.any_up:
             await self.bus.settled()
 
     @web.middleware
-    async def _limit_callers(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if not request.path.startswith("/admin/") and (wait := self._door_limit.wait_for("local")):
-            headers = {"Retry-After": str(math.ceil(wait))}
-            return web.json_response({"error": "too many requests"}, status=429, headers=headers)
+    async def _as_a_proxy(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if self._stopped:
+            return web.Response(status=503, text="no healthy upstream")
         return await handler(request)
 
     def _fitting(self, name: str) -> Fault:
         fault = find_fault(name)
         if fault.nodes > self.size:
             raise InputError(f"{fault.name} needs a lab with --nodes {fault.nodes}")
-        if fault.shape not in ("full", self.shape):
+        if fault.shape not in ("full", self.shape, self.name):
             raise InputError(f"{fault.name} needs a lab with --shape {fault.shape}")
         return fault
 

@@ -1,5 +1,10 @@
 """Problems on our side of the wire. The mesh's own are in `wire.errors`."""
 
+import errno
+import traceback
+
+NO_DESCRIPTORS = "on this machine: out of file descriptors; raise `ulimit -n` to 4096"
+
 
 class InputError(Exception):
     """Bad usage or a bad file. The command prints the message and exits 2."""
@@ -15,3 +20,32 @@ class Unusable(Exception):
     def __init__(self, message: str, part: str = "credential") -> None:
         super().__init__(message)
         self.part = part
+
+
+class OwnCheckError(Exception):
+    """One of the operator's own checks crashed. The message says where."""
+
+
+def is_exhaustion(error: BaseException) -> bool:
+    """Whether this machine has run out of descriptors or memory."""
+    scarce = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
+    return isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno in scarce)
+
+
+def describe_mishap(error: BaseException) -> str:
+    """One line for an error that nobody expected."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, OwnCheckError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "on this machine: out of memory"
+    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+        return NO_DESCRIPTORS
+    if isinstance(error, InputError | OSError):
+        return f"on this machine: {error}"
+    places = [
+        f" (in {frame.f_code.co_name}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    return f"a bug in meshwatch: {type(error).__name__}: {error}{''.join(places[-1:])}"

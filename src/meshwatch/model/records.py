@@ -1,14 +1,17 @@
 """Dataclasses to and from JSON. What is read back may come from anyone, so it is checked."""
 
-from dataclasses import fields, is_dataclass
+import json
+from collections.abc import Callable
+from dataclasses import MISSING, fields, is_dataclass
 from enum import Enum
-from functools import cache
+from functools import cache, partial
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from meshwatch.protocol.jsontext import Json
 
 T = TypeVar("T")
+Reader = Callable[[Any], Any]
 
 # No time, size or count of ours is larger, and a date beyond it cannot be written.
 _LARGEST_NUMBER = 2e11
@@ -19,19 +22,24 @@ class BadRecord(ValueError):
 
 
 def dump(record: Any) -> Json:
-    """A flat dataclass's fields."""
-    return {name: getattr(record, name) for name in _hints(type(record))}  # type: ignore[arg-type]
+    """A dataclass's fields, and those of any that it holds."""
+    return {name: _plain(getattr(record, name)) for name in _defaults(type(record))}  # type: ignore[arg-type]
+
+
+def pack(value: Any) -> str:
+    """JSON text for storing, without the fields that have their default."""
+    return json.dumps(value, separators=(",", ":"), default=_set_fields)
 
 
 def load(kind: type[T], document: object) -> T:
     """Members that `kind` does not have are passed over, so that fields can be added."""
     if not isinstance(document, dict):
         raise BadRecord(f"a {kind.__name__} is not an object")
-    values = {}
-    for name, hint in _hints(kind).items():  # type: ignore[arg-type]
+    values, readers = {}, _readers(kind)  # type: ignore[arg-type]
+    for name, value in document.items():
         try:
-            if name in document:
-                values[name] = _convert(hint, document[name])
+            if name in readers:
+                values[name] = readers[name](value)
         except (TypeError, ValueError):
             raise BadRecord(f"a {kind.__name__} has a bad `{name}`") from None
     try:
@@ -40,29 +48,60 @@ def load(kind: type[T], document: object) -> T:
         raise BadRecord(f"a {kind.__name__} is incomplete") from None
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple) and value and is_dataclass(value[0]):
+        return [dump(item) for item in value]
+    return dump(value) if is_dataclass(value) else value
+
+
+def _set_fields(record: Any) -> Json:
+    usual = _defaults(type(record))  # type: ignore[arg-type]
+    return {name: value for name in usual if (value := getattr(record, name)) != usual[name]}
+
+
 @cache
-def _hints(kind: type) -> dict[str, Any]:
+def _defaults(kind: type) -> dict[str, Any]:
+    return {
+        it.name: it.default if it.default_factory is MISSING else it.default_factory()
+        for it in fields(kind)
+    }
+
+
+@cache
+def _readers(kind: type) -> dict[str, Reader]:
     hints = get_type_hints(kind)
-    return {field.name: hints[field.name] for field in fields(kind)}
+    return {field.name: _reader(hints[field.name]) for field in fields(kind)}
 
 
-def _convert(hint: Any, value: Any) -> Any:
+def _reader(hint: Any) -> Reader:
     origin, arguments = get_origin(hint), get_args(hint)
     if origin is UnionType:
-        return None if value is None and NoneType in arguments else _convert(arguments[0], value)
-    if origin is tuple and isinstance(value, list | tuple):
-        return tuple(_convert(arguments[0], item) for item in value)
-    if origin is dict and isinstance(value, dict):
-        return {name: _convert(arguments[1], item) for name, item in value.items()}
-    if origin is Literal and value in arguments:
-        return value
-    if origin is None and isinstance(hint, type):
-        if is_dataclass(hint):
-            return load(hint, value)
-        if issubclass(hint, Enum):
-            return hint(value)
-        if hint in (int, float) and isinstance(value, int | hint) and abs(value) < _LARGEST_NUMBER:
-            return hint(value)
-        if hint in (str, bool) and isinstance(value, hint):
-            return value
-    raise TypeError
+        inner = _reader(arguments[0])
+        return lambda value: None if value is None and NoneType in arguments else inner(value)
+    if origin is tuple:
+        inner = _reader(arguments[0])
+        return lambda value: tuple(map(inner, _of_type((list, tuple), value)))
+    if origin is dict:
+        inner = _reader(arguments[1])
+        return lambda value: {name: inner(item) for name, item in _of_type(dict, value).items()}
+    if origin is Literal:
+        return lambda value: arguments[arguments.index(value)]
+    if isinstance(hint, type) and is_dataclass(hint):
+        return partial(load, hint)
+    if isinstance(hint, type) and issubclass(hint, Enum):
+        return hint
+    if hint in (int, float):
+        return partial(_number, hint)
+    return partial(_of_type, hint if hint in (str, bool) else ())
+
+
+def _of_type(kinds: Any, value: Any) -> Any:
+    if not isinstance(value, kinds):
+        raise TypeError
+    return value
+
+
+def _number(kind: type, value: Any) -> Any:
+    if not abs(_of_type((int, kind), value)) < _LARGEST_NUMBER:
+        raise ValueError
+    return kind(value)

@@ -1,14 +1,19 @@
 """What one run of one check found, and its JSON form."""
 
+import re
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from meshwatch.model.records import dump, load
 from meshwatch.protocol.instants import instant, parse_instant
 from meshwatch.protocol.jsontext import Json
 
 BUILT_IN = "built-in"
+WITNESSES = "continuity"
+SHIPPED_FILE_RAN = "not in the given folder, so the shipped file ran"
+"""A fixture check's remark, which a plain pass must not hide."""
 
 
 class Status(StrEnum):
@@ -20,7 +25,7 @@ class Status(StrEnum):
     ERROR = "error"
     FAIL = "fail"
 
-    @property
+    @cached_property
     def is_red(self) -> bool:
         return self not in (Status.PASS, Status.SKIP)
 
@@ -72,8 +77,18 @@ class Cause(StrEnum):
     MISSING = "missing"
     THROTTLED = "throttled"
     CANCELLED = "cancelled"
+    STALLED = "stalled"  # this machine was suspended or starved meanwhile
+    CLOCK = "clock"  # this machine's clock is too far from the mesh's
     CLEANUP = "cleanup"
     BUG = "bug"
+    LOST = "lost"  # something that was on the mesh before a deploy is gone or changed
+
+
+# A run that ends in one of these says nothing about the target.
+NO_VERDICT = (Cause.CANCELLED, Cause.THROTTLED, Cause.STALLED, Cause.CLOCK)
+# What the mesh did, rather than what befell us. The gravest comes first.
+OF_THE_MESH = (Cause.FORBIDDEN, Cause.LOST, Cause.VIOLATION, Cause.SILENCE)
+_RECORDABLE = (Cause.VIOLATION, Cause.SILENCE, Cause.CLEANUP, Cause.MISSING)
 
 
 class Traffic(NamedTuple):
@@ -117,6 +132,71 @@ class Step:
     expected: str = ""
     seen: str = ""
     messages: tuple[int, ...] = ()
+    rule: str | None = None
+    cause: Cause | None = None
+    """Why it failed. On a remark about a rule: `violation` if an advisory one was broken, and
+    `missing` if it was not tested."""
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """One way in which a run fell short."""
+
+    rule: str | None
+    cause: Cause
+
+
+class Judged:
+    """How a result, or a run, stands to the baseline that it was held against."""
+
+    __slots__ = ()
+    status: Status
+    cause: Cause | None
+    expected: Status | None
+    known: tuple[Failure, ...]
+    """The failures that a red entry stands for. An entry that names none stands for any."""
+    waived: tuple[str, ...]
+    """The rules that it broke and that the operator has waived."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def failures(self) -> tuple[Failure, ...]: ...
+
+    @property
+    def new_failures(self) -> tuple[Failure, ...]:
+        """Those that are neither known nor waived."""
+        if not self.status.is_red or self.cause is None:
+            return ()
+        failures = self.failures or (Failure(None, self.cause),)
+        return tuple(failure for failure in failures if not self._excuses(failure))
+
+    @property
+    def is_waived(self) -> bool:
+        """Whether it is red, a waiver covers some of that, and nothing in it is new."""
+        return bool(self.waived) and not self.new_failures
+
+    @property
+    def is_known(self) -> bool:
+        """Whether it is red just as the baseline records."""
+        recorded = self.expected is not None and self.expected.is_red
+        return self.status.is_red and recorded and not (self.new_failures or self.waived)
+
+    @property
+    def is_new_red(self) -> bool:
+        return self.status.is_red and not (self.is_known or self.is_waived)
+
+    @property
+    def is_required(self) -> bool:
+        """Whether the baseline has it passing, wholly or but for the failures that it names."""
+        return self.expected is Status.PASS or bool(self.known)
+
+    def _excuses(self, failure: Failure) -> bool:
+        if failure.cause is Cause.FORBIDDEN:
+            return failure.rule in self.waived
+        if self.expected is None or not self.expected.is_red:
+            return failure.cause is Cause.MISSING and self.expected is not Status.PASS
+        return failure.cause in _RECORDABLE and (not self.known or failure in self.known)
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,7 +218,7 @@ class Drift:
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class Result(Judged):
     id: str
     suite: str
     title: str
@@ -161,10 +241,36 @@ class Result:
     expected: Status | None = None
     drift: Drift | None = None
     sent: Traffic = _NO_TRAFFIC
+    unreached: tuple[str, ...] = ()
+    """The check's rules that this run did not get to."""
+    known: tuple[Failure, ...] = ()
+    waived: tuple[str, ...] = ()
+
+    @property
+    def failures(self) -> tuple[Failure, ...]:
+        """Each, once. A red run that was also cut short has that among them."""
+        if not self.status.is_red or self.cause is None:
+            return ()
+        failed = [Failure(it.rule, it.cause) for it in self.steps if it.ok is False and it.cause]
+        if self.cause not in (failure.cause for failure in failed):
+            failed.append(Failure(None, self.cause))
+        return tuple(dict.fromkeys(failed))
 
     @property
     def change(self) -> Change:
-        return Change.between(self.expected, self.status)
+        if self.is_waived:
+            return Change.UNCHANGED
+        status = self.status if self.counts else Status.SKIP
+        if self.known and status is Status.SKIP:
+            return Change.LOST_COVERAGE
+        unrecorded = (it for it in self.new_failures if self.known and it not in self.known)
+        if any(failure.cause in OF_THE_MESH for failure in unrecorded):
+            return Change.REGRESSION
+        return Change.between(self.expected, status)
+
+    @property
+    def is_witness(self) -> bool:
+        return self.suite == WITNESSES
 
     @property
     def built_in(self) -> bool:
@@ -177,8 +283,10 @@ class Result:
 
     @property
     def counts(self) -> bool:
-        """A cancelled or throttled attempt says nothing about the target."""
-        return self.cause not in (Cause.CANCELLED, Cause.THROTTLED)
+        """An attempt that was cut short says nothing, unless it had found something new."""
+        if new := self.new_failures:
+            return any(failure.cause not in NO_VERDICT for failure in new)
+        return self.cause not in NO_VERDICT
 
     @property
     def gravity(self) -> tuple[bool, int, bool]:
@@ -188,6 +296,29 @@ class Result:
     @property
     def red_nodes(self) -> list[str]:
         return [node.name for node in self.nodes if node.status.is_red]
+
+    @property
+    def blamed_nodes(self) -> list[str]:
+        """The red nodes that every failed path includes, or all the red ones if none is common.
+
+        A step is named "NODE: ...", and one about delivery says "on OTHER-NODE".
+        """
+        paths: dict[str, set[str]] = {}
+        for step in self.steps:
+            name = next(
+                (it for it in self.red_nodes if step.requirement.startswith(f"{it}: ")), None
+            )
+            # A node that was merely cancelled, or timed out beside a graver red, is a bystander.
+            if name and step.ok is False and step.cause is self.cause:
+                said = f"{step.requirement} {step.seen}"
+                others = (
+                    it
+                    for it in self.red_nodes
+                    if re.search(rf" on {re.escape(it)}(?![\w.-]*\w)", said)
+                )
+                paths[name] = paths.get(name, set(self.red_nodes)) & {name, *others}
+        common = set.intersection(*paths.values()) if paths else set()
+        return [name for name in self.red_nodes if name in (common or paths or self.red_nodes)]
 
     def to_json(self, *, evidence: bool = False) -> Json:
         """The documented form. `evidence` adds the messages that the steps refer to."""
@@ -208,6 +339,9 @@ class Result:
             "at": instant(self.at),
             "duration_ms": self.duration_ms,
             "steps": [dump(step) for step in self.steps],
+            "unreached": list(self.unreached),
+            "known": [dump(failure) for failure in self.known],
+            "waived": list(self.waived),
             "nodes": [dump(node) for node in self.nodes],
             "drift": self.drift and dump(self.drift),
         }

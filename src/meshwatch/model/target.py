@@ -1,7 +1,6 @@
 """A mesh to watch, and the one table of settings that describe it."""
 
 import hashlib
-import ipaddress
 import math
 import re
 import shlex
@@ -11,34 +10,42 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
+from meshwatch.model.addresses import BROKER_SCHEMES, WEB_SCHEMES, is_quotable, read_address, reveal
+from meshwatch.model.addresses import is_loopback as is_loopback
 from meshwatch.model.errors import InputError
 from meshwatch.model.text import Secret, brief, redact, unknown
 from meshwatch.protocol.dialect import DIALECTS, Dialect
 from meshwatch.protocol.jsontext import Json
 
 Source = Literal["config", "lab", "environment", "reference", "none"]
-LAB_SHAPES = ("full", "server", "0.2")
-OPTIONAL_PARTS = ("admission", "rooms", "sandbox", "feeds", "mailboxes", "tasks", "presence")
+LAB_SHAPES = ("full", "server", "0.2", "0.4")
+OPTIONAL_PARTS = (
+    "admission",
+    "rooms",
+    "sandbox",
+    "feeds",
+    "mailboxes",
+    "tasks",
+    "presence",
+    "artifacts",
+)
 
 
-def _address(*schemes: str) -> Callable[[str], str]:
-    def read(text: str) -> str:
-        parts = urlsplit(text)
-        if parts.scheme not in schemes or not parts.hostname or parts.port == 0:
-            raise ValueError(f"it must start with {' or '.join(f'{s}://' for s in schemes)}")
-        if parts.username is not None:
-            raise ValueError("a login does not belong in an address; use a credentials file")
-        return parts._replace(netloc=parts.netloc.lower()).geturl().rstrip("/")
-
-    return read
+def _broker(text: str) -> str:
+    return read_address(text, BROKER_SCHEMES)
 
 
-_broker = _address("ws", "wss", "nats", "tls")
-_web = _address("http", "https")
+def _web(text: str) -> str:
+    return read_address(text, WEB_SCHEMES)
 
 
 def _listed(read: Callable[[str], str]) -> Callable[[str], tuple[str, ...]]:
     return lambda text: tuple(dict.fromkeys(map(read, text.replace(",", " ").split())))
+
+
+def _names(text: str) -> tuple[str, ...]:
+    """Apart only at commas, since a name may hold spaces."""
+    return tuple(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
 
 
 def _one_of(what: str, choices: Mapping[str, Any]) -> Callable[[str], Any]:
@@ -83,7 +90,13 @@ class Setting:
 
     @property
     def metavar(self) -> str:
-        kinds = {_path: "PATH", _web: "URL", _broker: "URL", _command: "CMD", _positive: "N"}
+        kinds: dict[object, str] = {
+            _path: "PATH",
+            _web: "URL",
+            _broker: "URL",
+            _command: "CMD",
+            _positive: "N",
+        }
         return kinds.get(self.read, "TEXT")
 
 
@@ -203,6 +216,18 @@ class Target:
         "seconds until a silent node is offline",
         lab_only=True,
     )
+    must_answer: tuple[str, ...] = field(
+        default=(),
+        metadata=_setting(
+            "MESHWATCH_MUST_ANSWER",
+            _names,
+            "names or keys of agents that must answer",
+        ),
+    )
+
+    checks: Path | None = _optional(
+        "MESHWATCH_CHECKS", _path, "a folder of your own checks", portable=True
+    )
 
     @classmethod
     def build(cls, name: str, source: Source, values: Mapping[str, Any]) -> "Target":
@@ -222,6 +247,11 @@ class Target:
         return self.lab_url is not None
 
     @property
+    def presence_timeout(self) -> float:
+        """Twice the 30 s between heartbeats (§9.6), unless a lab's timer is shorter."""
+        return self.lab_presence_timeout or 60
+
+    @property
     def key(self) -> str:
         """A file name for what is stored about this target."""
         if self.source == "config":
@@ -233,7 +263,7 @@ class Target:
     @property
     def mesh_key(self) -> str:
         """The same for every target with these brokers, since they share the mesh's quotas."""
-        addresses = sorted(self.urls or self.addresses)
+        addresses = sorted(reveal(it).rstrip("/") for it in self.urls or self.addresses)
         host = re.sub(r"[^\w.-]", "_", urlsplit(addresses[0]).netloc) if addresses else "none"
         return f"{host[:60]}-{hashlib.sha256(' '.join(addresses).encode()).hexdigest()[:8]}"
 
@@ -256,11 +286,13 @@ SETTINGS: dict[str, Setting] = {f.name: f.metadata["setting"] for f in fields(Ta
 def read_setting(name: str, text: str, origin: str) -> Any:
     """Parse one setting. `origin` is how the user spelled its name."""
     try:
-        if not text.strip() and name != "lacks":
+        if not text.strip() and name not in ("lacks", "must_answer"):
             raise ValueError("it is empty")
         return SETTINGS[name].read(text.strip())
     except (ValueError, RuntimeError) as error:
-        raise InputError(f"{origin} is '{brief(text, 80)}': {redact(str(error))}") from None
+        is_address = name == "urls" or SETTINGS[name].read in (_web, _broker)
+        given = f"'{brief(text, 80)}'" if is_quotable(text) or not is_address else "not usable"
+        raise InputError(f"{origin} is {given}: {redact(str(error))}") from None
 
 
 def read_variables(variables: Mapping[str, str]) -> dict[str, Any]:
@@ -270,11 +302,3 @@ def read_variables(variables: Mapping[str, str]) -> dict[str, Any]:
         for name, setting in SETTINGS.items()
         if variables.get(setting.variable, "").strip()
     }
-
-
-def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

@@ -6,18 +6,61 @@ import re
 import time
 from collections.abc import Iterable
 
+from meshwatch.model.addresses import conceal_echoes
 from meshwatch.protocol.credentials import JWT_PATTERN
 from meshwatch.protocol.keys import SEED_PATTERN
 
 REDACTED = "<redacted>"
-_SECRET_VALUES = re.compile(f"{SEED_PATTERN}|(?<![A-Za-z0-9_-]){JWT_PATTERN}")
-_SECRET_NAME = r"(?:\w{1,20}_)?(?:token|secret|seed|password|jwt|creds)"
-_SECRET_MEMBERS = (
-    re.compile(rf'("{_SECRET_NAME}"\s{{0,9}}:\s{{0,9}}")(?:[^"\\]|\\.)++'),
-    # The same in JSON that is quoted inside a JSON string.
-    re.compile(rf'(\\"{_SECRET_NAME}\\" {{0,9}}: {{0,9}}\\")[^"\\]++'),
+_SEED, _JWT = re.compile(SEED_PATTERN), re.compile(f"(?<![A-Za-z0-9_-]){JWT_PATTERN}")
+_KEY_KINDS = ("api", "access", "private", "secret", "client", "admin")
+# A name that ends in one of these, in any spelling: access_token, accessToken, X-Api-Key.
+_SECRET_NAME = (
+    r"[\w.-]{0,40}?(?:token|secret|seed|passw(?:or)?d|passphrase|jwt|creds|cookie|authorization"
+    rf"|(?:{'|'.join(_KEY_KINDS)})[_-]?key)(?<!pagetoken)(?<!page_token)"
 )
-_URL_LOGIN = re.compile(r"(?<=://)[^/@\s\"]++(?=@)")
+# Most text has none of these, and finding that out is far quicker than the patterns are.
+_TELLTALES = ("token", "secret", "seed", "pass", "jwt", "creds", "cookie", "authoriz", "bearer")
+_KEY_NAMES = tuple(f"{kind}{joint}key" for kind in _KEY_KINDS for joint in ("", "_", "-"))
+_AFTER_A_NAME = tuple(
+    re.compile(pattern, re.I)
+    for pattern in (
+        rf'("{_SECRET_NAME}"\s{{0,9}}:\s{{0,9}}")(?:[^"\\]|\\.)++',
+        # The same in JSON that is quoted inside a JSON string.
+        rf'(\\"{_SECRET_NAME}\\" {{0,9}}: {{0,9}}\\")[^"\\]++',
+        # In a query, an environment, and a dictionary as Python or Node prints it.
+        rf"((?:^|[\s?&;{{,']){_SECRET_NAME}=)[^&\s\"'\\<]++",
+        rf"((?:^|[\s{{,']){_SECRET_NAME}'?: ?')[^'\n]++",
+        r"(authorization: {0,9}(?:bearer |basic )?+)[^\s\"'\\<]++",
+    )
+)
+# Not in a sentence about a bearer, nor in a challenge.
+_BEARER = re.compile(
+    r"((?:Bearer|BEARER|bearer(?! +[a-z]{1,12}\b(?![\w~+/=-]|\.\w))) +)"
+    r"(?!(?:tokens?|credentials?|auth|authentication|scheme|realm|error)(?:[\s.,]|=\\?\"|$))"
+    r"[\w.~+/=-]{4,}+"
+)
+_URL_LOGIN = re.compile(r"(?<=://)[^/\s\"]{1,1000}(?=@)")
+# Each takes one cell, as its glyph does, so that no column moves.
+_STAND_INS = {
+    "+": "✓╭╮╰╯┌┐└┘├┤",
+    "x": "✗×",
+    "o": "○",
+    "*": "●•↻",
+    ">": "▶▌→▸",
+    "<": "←",
+    "v": "▼↓",
+    "^": "▲↑",
+    "|": "│▊▎▐▏▕",
+    "-": "─━▃▄▅▆▔",
+    "_": "▁▂",
+    "#": "▇█≠",
+    ".": "·⋯",
+    "~": "…",
+    "F": "⚑",
+    "!": "⚠",
+    "S": "§",
+}
+_ASCII = {ord(glyph): stand_in for stand_in, glyphs in _STAND_INS.items() for glyph in glyphs}
 
 
 class Secret:
@@ -34,10 +77,22 @@ class Secret:
 
 
 def redact(text: str) -> str:
-    """Blank seeds, JWTs, logins in URLs and JSON members named like secrets."""
-    for members in _SECRET_MEMBERS:
-        text = members.sub(rf"\1{REDACTED}", text)
-    return _URL_LOGIN.sub(REDACTED, _SECRET_VALUES.sub(REDACTED, text))
+    """Blank seeds, JWTs, bearer tokens, logins in URLs, and values that are named like secrets."""
+    lower = text.lower()
+    telltales = (*_TELLTALES, *_KEY_NAMES) if "key" in lower else _TELLTALES
+    if any(word in lower for word in telltales):
+        for pattern in (*_AFTER_A_NAME, _BEARER):
+            text = pattern.sub(rf"\1{REDACTED}", text)
+    text = conceal_echoes(text)
+    for telltale, pattern in (("eyJ", _JWT), ("S", _SEED), ("@", _URL_LOGIN)):
+        if telltale in text:
+            text = pattern.sub(REDACTED, text)
+    return text
+
+
+def plain(text: str) -> str:
+    """Our glyphs as ASCII, one cell for one, where a terminal or a pipe cannot carry them."""
+    return text.translate(_ASCII)
 
 
 def printable(text: str, limit: int | None = None, *, lines: bool = False) -> str:

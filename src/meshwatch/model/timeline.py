@@ -2,18 +2,19 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any
 
 from meshwatch.model.errors import InputError
-from meshwatch.model.result import Cause, Result, Status
+from meshwatch.model.result import Cause, Failure, Judged, Result, Status, UnderTest
 from meshwatch.model.text import brief, clock_time
 
 FLAP_WINDOW = 10
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class Run(Judged):
     """A result without its evidence."""
 
     check: str
@@ -33,9 +34,20 @@ class Run:
     """If it was silent, the settle time starts afresh with it."""
     id: int = 0
     """Its number in the history."""
+    failures: tuple[Failure, ...] = ()
+    expected: Status | None = None
+    known: tuple[Failure, ...] = ()
+    waived: tuple[str, ...] = ()
+    under_test: UnderTest | None = None
+    speaks_for_target: bool = False
+    after: int | None = None
+    """The number of the last fact that was on record when it began."""
+    trips: dict[str, float] = field(default_factory=dict, hash=False)
+    """Milliseconds for a round trip, by part and kind of request: "tasks mesh.task.get"."""
+    is_witness: bool = False
 
     @classmethod
-    def of(cls, result: Result, **circumstances: bool) -> "Run":
+    def of(cls, result: Result, **circumstances: Any) -> "Run":
         return cls(
             result.id,
             result.at,
@@ -44,10 +56,46 @@ class Run:
             result.detail,
             result.cause,
             result.part,
-            tuple(result.red_nodes),
+            tuple(result.blamed_nodes),
             result.drift is not None,
+            failures=result.failures,
+            expected=result.expected,
+            known=result.known,
+            waived=result.waived,
+            under_test=result.under_test,
+            speaks_for_target=result.speaks_for_target,
+            is_witness=result.is_witness,
             **circumstances,
         )
+
+    @property
+    def wrong_answers(self) -> tuple[Failure, ...]:
+        """Its new failures that no restarting broker explains."""
+        trusted = self.under_test is UnderTest.BROKER or not self.disturbed
+        causes = (
+            Cause.FORBIDDEN,
+            *[Cause.LOST] * (not self.disturbed),
+            *[Cause.VIOLATION] * trusted,
+        )
+        return tuple(failure for failure in self.new_failures if failure.cause in causes)
+
+    @property
+    def is_aftershock(self) -> bool:
+        """Whether it is a new red that a restarting broker explains."""
+        ours = self.cause in (Cause.UNUSABLE, Cause.BUG)
+        return self.disturbed and self.is_new_red and not (self.wrong_answers or ours)
+
+    @property
+    def can_flap(self) -> bool:
+        """Skips, and reds that a restarting broker explains, are no sign of flapping."""
+        if self.is_new_red:
+            return bool(self.wrong_answers) or not self.disturbed
+        return self.status is not Status.SKIP
+
+    @property
+    def headline(self) -> str:
+        """What happened, without the values."""
+        return brief(self.detail.partition(": expected ")[0], 160)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +106,10 @@ class Marker:
     key: str | None = None
     """The same for one automatic event, however many processes saw it."""
     id: int = 0
+    after_run: int = 0
+    """The id of the last run that was stored before it. This orders them, whatever `at` says."""
+    restarts: bool = True
+    """False if the mesh is as it was, so that no check need pass anew."""
 
     @classmethod
     def by_operator(cls, text: str) -> "Marker":
@@ -74,6 +126,11 @@ class Tally:
 
     def __str__(self) -> str:
         return f"failed {self.failed} of {self.runs} since {clock_time(self.since)[:-3]}"
+
+
+def stored_order(event: Run | Marker) -> tuple[int, int]:
+    """Not by the clock, which may have been wrong."""
+    return (event.id, 0) if isinstance(event, Run) else (event.after_run, event.id)
 
 
 def flaps(reds: Iterable[bool]) -> bool:

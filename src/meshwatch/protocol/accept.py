@@ -12,7 +12,7 @@ from meshwatch.protocol.keys import KeyPair
 
 def accept(request: Json, key: KeyPair, dialect: Dialect = V0_3) -> Json:
     """Says that `request` was admitted and that its handler is about to run."""
-    return envelope.answer(request, key, dialect, payload={"status": "accepted"})
+    return envelope.answer(request, key, dialect, payload=dialect.accept_payload())
 
 
 def first_reply(

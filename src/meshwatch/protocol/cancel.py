@@ -4,6 +4,8 @@ import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from meshwatch.protocol import frames
+from meshwatch.protocol.a2a import objects
 from meshwatch.protocol.dialect import V0_3, Dialect
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.jsontext import Json, dig
@@ -21,7 +23,8 @@ REASONS = (*FIRST_REASONS, "needs_not_furnished", "dependency_failed")
 """The closed list. Wire 0.3 added the last two."""
 LIVE_STATES = ("submitted", "working", "input_required", "auth_required")
 TERMINAL_STATES = ("completed", "failed", "canceled", "rejected")
-_UNMET_NEED = r"(?s)(?:resource|file|credential|text):.+"
+NEED_KINDS = ("resource", "file", "credential", "text")
+_UNMET_NEED = f"(?s)(?:{'|'.join(NEED_KINDS)}):.+"
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,33 @@ class Cancel:
         """What a performer sends on to each delegate that is still working."""
         note = f"{self.reason}: {self.note}" if self.note else self.reason
         return Cancel("upstream_cancelled", note)
+
+
+def respelled(given: Any) -> Json:
+    """An object of the cancel or failure extension (a2a 12.6, 12.7), as wire 0.3 spells it."""
+    members = given if isinstance(given, dict) else {"reason": None}
+    named = {name: it for name, it in members.items() if name != "unmet_need"}  # Not 0.4's word.
+    return {name.replace("unmetNeed", "unmet_need"): it for name, it in named.items()}
+
+
+def asked_in(request: Json) -> Any:
+    """The reason that an agent records for a `CancelTask` (a2a 12.6). Raises ProtocolError."""
+    given = frames.member(request, "params", "metadata", objects.CANCEL)
+    if given is None and objects.CANCEL not in frames.activated(request):
+        return {"reason": "user_requested"}
+    try:
+        Cancel.read(respelled(given))
+    except ProtocolError as problem:
+        why = problem.error["message"]
+        raise frames.error("InvalidParamsError", why, reasons=list(REASONS)) from None
+    return given
+
+
+def stated_in(task: Json) -> Json:
+    """Why an A2A task was canceled or failed, as far as it says."""
+    if objects.state_of(task) == objects.CANCELED:
+        return respelled(dig(task, "metadata", objects.CANCEL) or {"reason": REASONS[0]})
+    return respelled(dig(task, "metadata", objects.FAILURE) or {})
 
 
 def _invalid(message: str) -> ProtocolError:

@@ -7,11 +7,13 @@ from typing import Literal, get_args
 
 from meshwatch.protocol import subjects
 from meshwatch.protocol.jsontext import Json, dig, encode, parse_object
-from meshwatch.protocol.keys import BadKey, KeyPair
+from meshwatch.protocol.keys import BadKey, KeyPair, is_public_key
 from meshwatch.protocol.signing import from_base64url, to_base64url
 
 Operation = Literal["publish", "subscribe"]
 JWT_PATTERN = r"eyJ[A-Za-z0-9_-]{8,}+\.[A-Za-z0-9_-]++\.[A-Za-z0-9_-]++"
+LAB_CLAIM = "meshwatch_lab_presence_timeout"
+"""In the lab's credentials, so that its short timeout is known however the lab is named."""
 _CLAIM_NAMES = {"publish": "pub", "subscribe": "sub"}
 _LATEST_EXPIRY = 253_402_214_400  # The end of year 9999, past which no date can be written.
 
@@ -64,6 +66,12 @@ class Credential:
             return parse_object(from_base64url(self.jwt.split(".")[1])) or {}
         except (IndexError, ValueError):
             return {}
+
+    @property
+    def account(self) -> str | None:
+        """The key of the account that it belongs to, whichever key signed it."""
+        account = dig(self.claims, "nats", "issuer_account") or self.claims.get("iss")
+        return account if is_public_key(account) else None
 
     @property
     def issued_at(self) -> float | None:

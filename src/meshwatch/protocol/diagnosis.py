@@ -1,6 +1,8 @@
 """Why an envelope's signature does not verify, found by repeating the usual mistakes."""
 
 import json
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +19,7 @@ _SEARCH_BYTES = 4 * 1024 * 1024
 class Diagnosis:
     verifies: bool
     reason: str
-    """One sentence. It may quote the input, so escape it before showing it."""
+    """A sentence or two. It may quote the input, so escape it before showing it."""
     envelope: Json | None = None
     """None if the input cannot be read as an envelope."""
     signed_bytes: bytes | None = None
@@ -44,7 +46,27 @@ def diagnose(data: bytes | str, dialect: Dialect = V0_3) -> Diagnosis:
         reason = "The signature is that of `from`, with no prefix, which only wire 0.2 accepts."
         return Diagnosis(True, reason, envelope, covered)
     cause = _cause(envelope, data, has_canonical_form=covered is not None)
-    return Diagnosis(False, f"{cause[0].upper()}{cause[1:]}.", envelope, covered)
+    reason = f"{cause[0].upper()}{cause[1:]}."
+    if covered is None and (place := next(_half_characters(envelope, ""), None)):
+        reason += (
+            f" {place} is half an emoji, left where text was cut by UTF-16 units. The TypeScript"
+            " SDK signs and accepts that, and a receiver that keeps to RFC 8785 drops the message:"
+            " cut text between whole characters."
+        )
+    return Diagnosis(False, reason, envelope, covered)
+
+
+def _half_characters(value: object, path: str) -> Iterator[str]:
+    """Each lone surrogate, with where it is."""
+    if isinstance(value, str) and (found := re.search("[\ud800-\udfff]", value)):
+        yield f"U+{ord(found[0]):X} in `{path.removeprefix('.')[-80:] or 'a name'}`"
+    elif isinstance(value, dict):
+        for name, member in value.items():
+            yield from _half_characters(name, path)
+            yield from _half_characters(member, f"{path}.{name}")
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _half_characters(item, f"{path}[{index}]")
 
 
 def _cause(envelope: Json, data: bytes | str, *, has_canonical_form: bool) -> str:

@@ -13,6 +13,8 @@ NODE_CREDENTIAL = "/v1/node-credential"
 REVOKE_CREDENTIAL = "/v1/credential/revoke-own"
 REVOKE_AGENT_KEY = "/v1/agent-key/revoke-own"
 KEY_CHECK = "/v1/key-check"
+BOOTSTRAP = "/v1/bootstrap"
+ROSTERS = "/v1/rosters"
 GUEST = "/v1/guest"
 GUEST_RELEASE = "/v1/guest/release"
 ADMIN = "/admin/v1"
@@ -38,9 +40,9 @@ def release_statement(ts: object, key: str) -> str:
     return f"guest-release-v1:{key}:{ts}"
 
 
-def credential_request(node: KeyPair, agents: Sequence[KeyPair]) -> Json:
+def credential_request(node: KeyPair, agents: Sequence[KeyPair], at: float | None = None) -> Json:
     """Asks for a credential on `node`'s key that covers `agents`. Each of them consents."""
-    ts = int(time.time())
+    ts = int(at or time.time())
     roster = node_statement(ts, node.public, (agent.public for agent in agents))
     consents = [
         {"id": it.public, "sig": sign_statement(agent_statement(ts, node.public, it.public), it)}
@@ -50,18 +52,18 @@ def credential_request(node: KeyPair, agents: Sequence[KeyPair]) -> Json:
     return {"node_id": node.public, "ts": ts, "node_sig": signature, "agents": consents}
 
 
-def credential_revocation(key: str, signer: KeyPair) -> Json:
-    ts = int(time.time())
+def credential_revocation(key: str, signer: KeyPair, at: float | None = None) -> Json:
+    ts = int(at or time.time())
     signature = sign_statement(credential_revocation_statement(ts, key), signer)
     return {"user_key": key, "ts": ts, "sig": signature}
 
 
-def key_revocation(key: KeyPair) -> Json:
-    ts = int(time.time())
+def key_revocation(key: KeyPair, at: float | None = None) -> Json:
+    ts = int(at or time.time())
     signature = sign_statement(key_revocation_statement(ts, key.public), key)
     return {"agent_key": key.public, "ts": ts, "sig": signature}
 
 
-def guest_release(key: str, signer: KeyPair) -> Json:
-    ts = instant()
+def guest_release(key: str, signer: KeyPair, at: float | None = None) -> Json:
+    ts = instant(at)
     return {"publicKey": key, "ts": ts, "sig": sign_statement(release_statement(ts, key), signer)}

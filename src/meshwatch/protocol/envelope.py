@@ -5,7 +5,7 @@ import time
 import uuid
 from typing import Any
 
-from meshwatch.protocol import jsontext
+from meshwatch.protocol import jsontext, tracing
 from meshwatch.protocol.dialect import V0_3, Dialect
 from meshwatch.protocol.instants import instant
 from meshwatch.protocol.jsontext import BadJson, Json, dig
@@ -38,7 +38,7 @@ def draft(kind: str, sender: str, dialect: Dialect = V0_3, **members: Any) -> Js
         "type": kind,
         "ts": instant(),
         "from": sender,
-        "trace": {"trace_id": os.urandom(16).hex(), "span_id": os.urandom(8).hex()},
+        "trace": tracing.new_trace(),
         **{name: value for name, value in members.items() if value is not None},
     }
 
@@ -53,12 +53,7 @@ def build(kind: str, key: KeyPair, dialect: Dialect = V0_3, **members: Any) -> J
 
 def answer(request: Json, key: KeyPair, dialect: Dialect = V0_3, **members: Any) -> Json:
     """A signed `respond` to `request`, in the same trace."""
-    trace = {
-        "trace_id": dig(request, "trace", "trace_id") or os.urandom(16).hex(),
-        "span_id": os.urandom(8).hex(),
-    }
-    if parent := dig(request, "trace", "span_id"):
-        trace["parent_span_id"] = parent
+    trace = tracing.child_of(request.get("trace"))
     addressed = {"to": request.get("from"), "in_reply_to": request.get("id"), "trace": trace}
     return build("respond", key, dialect, **(addressed | members))
 
@@ -98,6 +93,15 @@ def read_verified(data: bytes | str, dialect: Dialect = V0_3) -> Json:
     return envelope
 
 
+def is_readable(message: Json, dialect: Dialect = V0_3) -> bool:
+    """Whether a receiver can open it."""
+    try:
+        read_verified(jsontext.encode(message), dialect)
+    except ProtocolError:
+        return False
+    return True
+
+
 def error_code(envelope: Json) -> Any:
     return dig(envelope, "error", "code")
 
@@ -105,6 +109,5 @@ def error_code(envelope: Json) -> Any:
 def is_accept(envelope: Json) -> bool:
     """Whether this only says that a handler took the request (§6.4a), in 0.3 or 0.4 form."""
     payload = envelope.get("payload")
-    return "error" not in envelope and (
-        dig(payload, "status") == "accepted" or payload == {"accepted": {}}
-    )
+    as_0_4 = isinstance(dig(payload, "accepted"), dict) and dig(payload, "a2a") is None
+    return "error" not in envelope and (dig(payload, "status") == "accepted" or as_0_4)

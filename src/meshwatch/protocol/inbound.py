@@ -5,6 +5,7 @@ from collections import OrderedDict
 from enum import StrEnum
 from typing import Any
 
+from meshwatch.protocol.dialect import V0_4
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.instants import parse_instant
 from meshwatch.protocol.jsontext import BadJson, Json, canonical, dig, encode
@@ -56,7 +57,7 @@ class Gate:
             return Refusal.MISADDRESSED
         if exceeds_hops(envelope):
             return Refusal.HOPS_EXCEEDED
-        if is_oversize(dig(envelope, "payload", "input"), self.max_chars):
+        if is_oversize(V0_4.input_of(envelope), self.max_chars):
             return Refusal.OVERSIZE
         return None
 

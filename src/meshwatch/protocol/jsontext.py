@@ -2,6 +2,7 @@
 
 import json
 import math
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import rfc8785
@@ -53,7 +54,7 @@ def parse_object(data: bytes | str) -> Json | None:
 def canonical(value: Any) -> bytes:
     """The RFC 8785 form, which is what signatures cover."""
     try:
-        return rfc8785.dumps(value)
+        return _plain_canonical(value) or rfc8785.dumps(value)
     except (rfc8785.CanonicalizationError, UnicodeEncodeError) as error:
         if isinstance(error.__cause__ or error, UnicodeEncodeError):
             raise BadJson("holds a lone surrogate, which RFC 8785 forbids") from None
@@ -72,6 +73,30 @@ def dig(value: Any, *path: str) -> Any:
     for name in path:
         value = value.get(name) if isinstance(value, dict) else None
     return value
+
+
+def list_in(value: object) -> list[Any]:
+    """`value` if it is a list, and else an empty one."""
+    return value if isinstance(value, list) else []
+
+
+def _plain_canonical(value: Any) -> bytes | None:
+    """With only ASCII and small whole numbers, sorted JSON is the same form and far quicker."""
+    with suppress(TypeError, ValueError, RecursionError):
+        text = json.dumps(value, separators=(",", ":"), sort_keys=True, ensure_ascii=False)
+        if text.isascii() and _PLAIN.decode(text) == value:
+            return text.encode()
+    return None
+
+
+def _small_integer(digits: str) -> int:
+    if len(digits) > 15:
+        raise ValueError(digits)
+    return int(digits)
+
+
+_PLAIN = json.JSONDecoder(parse_int=_small_integer, parse_float=int, parse_constant=int)
+"""It fails on any other number."""
 
 
 def _integer(digits: str) -> int | float:

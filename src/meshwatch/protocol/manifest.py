@@ -45,7 +45,7 @@ def manifest(
     name: str,
     dialect: Dialect = V0_3,
     *,
-    offerings: Iterable[str] = (),
+    offerings: Iterable[str | Json] = (),
     visibility: str = "unlisted",
     **members: Any,
 ) -> Json:
@@ -58,7 +58,10 @@ def manifest(
         "protocol_version": dialect.version,
         "endpoint": subjects.inbox(agent),
         "capabilities": [],
-        dialect.offerings: [{"id": it, "name": it, "description": it} for it in offerings],
+        dialect.offerings: [
+            {"id": it, "name": it, "description": it} if isinstance(it, str) else it
+            for it in offerings
+        ],
         "visibility": visibility,
         "node": {"id": node.public, "attestation": vouch(node, agent)},
         **members,

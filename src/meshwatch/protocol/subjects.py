@@ -1,5 +1,7 @@
 """The subject tree (§14) and NATS wildcard matching."""
 
+import re
+
 REGISTER = "mesh.registry.register"
 DEREGISTER = "mesh.registry.deregister"
 DISCOVER = "mesh.registry.discover"
@@ -7,8 +9,14 @@ PRESENCE_GET = "mesh.presence.get"
 FEED_GET = "mesh.feed.get"
 GUARD = "mesh.admission.guard"
 UNGUARD = "mesh.admission.unguard"
+A2A_GET = "mesh.task.a2a.get"
+A2A_LIST = "mesh.task.a2a.list"
+A2A_FOLLOW = "mesh.task.a2a.follow"
 PEER_PREFIX = "mesh.peer."
 _ROOT = "mesh."
+_SERVICE = re.compile(
+    r"mesh\.(?:(registry|presence|admission|rooms|artifacts|board)\.|(feed)\.get$|(task)\.(?:get|a2a)\.)"
+)
 
 
 def bound_register(node: str) -> str:
@@ -51,8 +59,25 @@ def task_get(task_id: str) -> str:
     return f"mesh.task.get.{task_id}"
 
 
+def artifacts(verb: str) -> str:
+    return f"mesh.artifacts.{verb}"
+
+
 def rooms(verb: str) -> str:
     return f"mesh.rooms.{verb}"
+
+
+def board(verb: str) -> str:
+    return f"mesh.board.{verb}"
+
+
+def controlled_room(room_id: str) -> str:
+    """The prefix of an access-controlled room's channels."""
+    return f"mesh.aclroom.{room_id}"
+
+
+def open_room(room_id: str) -> str:
+    return f"mesh.event.room.{room_id}"
 
 
 def mailbox_stream(agent: str) -> str:
@@ -61,6 +86,18 @@ def mailbox_stream(agent: str) -> str:
 
 def mailbox_consumer(agent: str) -> str:
     return f"inbox_{agent}"
+
+
+def service_of(subject: str) -> str | None:
+    """The part of the mesh that answers requests on `subject`, if a service does."""
+    if found := _SERVICE.match(subject):
+        return found[1] or f"{found[2] or found[3]}s"
+    return None
+
+
+def without_ids(subject: str) -> str:
+    """`subject` with a wildcard for each key or id, so that it reads the same in every run."""
+    return re.sub(r"[^.]{32,}", "*", subject)
 
 
 def table() -> list[str]:

@@ -13,6 +13,7 @@ from meshwatch.engine import clock
 from meshwatch.engine.board import Board, Row
 from meshwatch.engine.events import Decision, Event
 from meshwatch.model.errors import InputError
+from meshwatch.model.fleet import AgentState
 from meshwatch.model.result import Change, Status
 
 _CHECK_GAUGES = {
@@ -22,6 +23,7 @@ _CHECK_GAUGES = {
     "lost_coverage": "1 if the check is skipped and the baseline has it passing.",
     "stale": "1 if the check's latest result is too old to speak for now.",
     "flapping": "1 if the check has lately changed sides and back.",
+    "slow": "1 if a part that the check asks has slowed since the marker.",
     "drift": "1 if the check's latest exchange matches no wire snapshot.",
 }
 
@@ -88,6 +90,7 @@ class Metrics:
             "lost_coverage": row.result.change is Change.LOST_COVERAGE,
             "stale": self._board.is_stale(row, clock.now()),
             "flapping": self._board.is_flapping(row),
+            "slow": self._board.slowdown(row.check.id) is not None,
             "drift": row.result.drift is not None,
         }
 
@@ -101,6 +104,17 @@ class Metrics:
         info = _gauge("build_info", "The watcher's version.", "version")
         info.add_metric([target, __version__], 1)
         yield from (verdict, reachable, info)
+        if fleet := board.fleet:
+            agents = _gauge(
+                "fleet_agents", "Agents in each state at the latest roll call.", "state"
+            )
+            for state in AgentState:
+                agents.add_metric([target, state], sum(it.state is state for it in fleet.agents))
+            missing = _gauge("fleet_missing", "Agents that are not back after the deploy.")
+            missing.add_metric([target], len(fleet.missing))
+            called = _gauge("last_roll_call_timestamp_seconds", "When that roll call was taken.")
+            called.add_metric([target], fleet.at)
+            yield from (agents, missing, called)
         if board.sweep is not None:
             swept = _gauge("last_sweep_timestamp_seconds", "When the latest sweep ended.")
             swept.add_metric([target], time.time() - (clock.now() - board.sweep.at))

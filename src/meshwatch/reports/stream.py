@@ -1,15 +1,28 @@
 """A loop's events as lines, for `watch` and `gate`."""
 
+import math
 import time
 
-from meshwatch.engine import events
+from meshwatch.engine import clock, events
+from meshwatch.model.result import Change, Result
 from meshwatch.model.text import clock_time, printable
-from meshwatch.reports.text import describe_parts, describe_target, explanation, result_line
+from meshwatch.reports.text import (
+    describe_parts,
+    describe_target,
+    explanation,
+    result_line,
+    status_word,
+)
+from meshwatch.verdict.decision import Reason
+
+_QUIET_SECONDS = 15.0
 
 
 class Narrator:
     def __init__(self) -> None:
         self._last: dict[object, str] = {}
+        self._verdict: object = None
+        self._verdict_told = -math.inf
 
     def result(self, event: events.CheckFinished) -> str:
         lines = [result_line(event.result), *(f"{'':30}{it}" for it in explanation(event.result))]
@@ -18,6 +31,8 @@ class Narrator:
     def news(self, event: events.Event) -> list[str]:
         """What an event other than a result has to say, unless it was the last said of its kind."""
         lines = []
+        if isinstance(event, events.VerdictChanged) and not self._is_news(event.verdict):
+            return []
         for topic, text in _told(event).items():
             if text and text != self._last.get(topic):
                 lines.append(f"{clock_time(time.time())} {printable(text)}")
@@ -25,15 +40,56 @@ class Narrator:
                 self._last[topic] = text
         return lines
 
+    def _is_news(self, verdict: events.Verdict) -> bool:
+        """Mere progress is told now and then, and so is the same red when it is seen again."""
+        waiting = verdict.kind in (Reason.WAITING, Reason.CONCERN) and bool(verdict.checks)
+        outline = verdict.kind, () if waiting else (verdict.checks[:1], verdict.nodes)
+        plain = verdict.kind in (Reason.CONCERN, Reason.ROLL, Reason.CLEAN) and not waiting
+        if (
+            outline == self._verdict
+            and not plain
+            and clock.now() < self._verdict_told + _QUIET_SECONDS
+        ):
+            return False
+        self._verdict, self._verdict_told = outline, clock.now()
+        return True
+
+
+class PipelineLog(Narrator):
+    """Only what has changed, unless it is `verbose`."""
+
+    def __init__(self, *, verbose: bool = False) -> None:
+        super().__init__()
+        self._verbose = verbose
+        self._standing: dict[str, object] = {}
+
+    def news(self, event: events.Event) -> list[str]:
+        if isinstance(event, events.CheckFinished):
+            if self._verbose:
+                return [*super().news(event), self.result(event)]
+            return self._change(event.result)
+        detail = isinstance(event, events.CheckDeferred | events.MeshSurveyed)
+        return [] if detail and not self._verbose else super().news(event)
+
+    def _change(self, result: Result) -> list[str]:
+        """A result is a change when it leaves the baseline, and when it comes back."""
+        amiss = result.is_new_red or result.change is Change.LOST_COVERAGE or result.drift
+        standing = (result.status, result.cause) if amiss else None
+        if not result.counts or self._standing.get(result.id) == standing:
+            return []
+        self._standing[result.id] = standing
+        told = next(explanation(result), result.title) if amiss else "as the baseline has it again"
+        return [f"{clock_time(time.time())} {status_word(result.status)} {result.id:<4} {told}"]
+
 
 def _told(event: events.Event) -> dict[object, str]:
     match event:
         case events.Started(target):
             return {"target": f"watching {describe_target(target)}"}
         case events.MeshSurveyed(facts):
-            wire = f"wire {facts.dialect.name} ({facts.dialect_source})"
+            wire = f"wire {facts.wire}"
             return {"facts": ", ".join(filter(None, [wire, facts.release, describe_parts(facts)]))}
-        case events.BrokersSeen(servers, down, outage):
+        case events.BrokersSeen(servers, down, outage, roll=None, unheard=()):
             up = [f"{it.name} {it.version}" for it in servers if it.name not in down]
             brokers = ", ".join([*up, *(f"{name} down" for name in down)])
             return {"brokers": f"OUTAGE: {outage}" if outage else brokers and f"brokers: {brokers}"}
@@ -42,8 +98,9 @@ def _told(event: events.Event) -> dict[object, str]:
             return {("build", part, build): f"{part}: {build}" for part, build in outside.items()}
         case events.CheckDeferred(id, reason):
             return {("deferred", id): f"{id} {reason}"}
-        case events.Marked(marker):
-            return {None: f"marker: {marker.text}"}
+        case events.Marked(marker, cleared):
+            past = f", which cleared a {cleared.decision}" if cleared else ""
+            return {None: f"marker: {marker.text}{past}"}
         case events.VerdictChanged(verdict):
             return {"verdict": str(verdict)}
         case events.IncidentsChanged(_, opened):

@@ -27,6 +27,7 @@ def target_json(target: Target, facts: MeshFacts | None) -> Json:
         "dialect": facts and facts.dialect.name,
         "dialect_source": facts and facts.dialect_source,
         "parts": facts.parts if facts else {},
+        "task_wires": [it.name for it in facts.task_wires] if facts else [],
     }
 
 
@@ -69,7 +70,7 @@ def _add_case(suite: ElementTree.Element, result: Result) -> None:
     seconds = f"{result.duration_ms / 1000:.3f}"
     name, group = f"{result.id} {result.title}", f"meshwatch.{result.suite}"
     case = _add(suite, "testcase", name=name, classname=group, time=seconds)
-    if tag := _JUNIT_TAGS.get(result.status):
+    if tag := _junit_tag(result):
         kind = {} if tag == "skipped" else {"type": result.status.value}
         _add(case, tag, "\n".join(explanation(result)), message=result.detail, **kind)
     marks = {True: "ok", False: "NOT OK", None: "note"}
@@ -78,8 +79,12 @@ def _add_case(suite: ElementTree.Element, result: Result) -> None:
     _add(case, "system-out", "\n".join([*labels, *steps, *explanation(result)]))
 
 
+def _junit_tag(result: Result) -> str | None:
+    return _JUNIT_TAGS.get(result.status if result.counts else Status.SKIP)
+
+
 def _totals(name: str, results: Sequence[Result], duration_ms: float) -> dict[str, str]:
-    tags = [_JUNIT_TAGS.get(result.status) for result in results]
+    tags = [_junit_tag(result) for result in results]
     return {
         "name": name,
         "tests": str(len(tags)),

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import click
 
 from meshwatch.model.mesh import MeshFacts
-from meshwatch.model.result import Change, Result, Status
+from meshwatch.model.result import SHIPPED_FILE_RAN, Cause, Change, Result, Status
 from meshwatch.model.target import Target
 from meshwatch.model.text import counted, printable, span
-from meshwatch.protocol import sections
+from meshwatch.spec import sections
 
 _COLOURS = {Status.PASS: "green", Status.SKIP: "yellow"}
 
@@ -17,7 +17,7 @@ _COLOURS = {Status.PASS: "green", Status.SKIP: "yellow"}
 def describe_target(target: Target, facts: MeshFacts | None = None) -> str:
     parts = [target.name if target.source != "none" else "no target", *target.urls]
     if facts is not None:
-        parts.append(f"wire {facts.dialect.name} ({facts.dialect_source})")
+        parts.append(f"wire {facts.wire}")
     return " · ".join(parts)
 
 
@@ -44,12 +44,20 @@ def status_word(status: Status) -> str:
 
 def result_line(result: Result) -> str:
     notes = [span(result.duration_ms / 1000)] if result.steps else []
-    if result.change not in (Change.NEW, Change.UNCHANGED):
+    if result.cause is Cause.CANCELLED:
+        word = click.style(f"{Status.SKIP.glyph} {result.cause:<13}", fg="yellow")
+        return f"{word} {result.id:<4} {result.title}"
+    if result.is_waived or result.is_known:
+        notes.append(f"waived: {', '.join(result.waived)}" if result.is_waived else "known")
+    elif result.change is Change.REGRESSION and result.known:
+        notes.append("REGRESSION, not the failure that the baseline records")
+    elif result.change not in (Change.NEW, Change.UNCHANGED):
         notes.append(f"{result.change.upper()}, was {result.expected}")
     if result.built_in:
         notes.append(f"built-in {result.under_test}")
     if result.cases is not None:
         notes.append(counted(result.cases, "case"))
+        notes += (it.requirement for it in result.steps if it.requirement == SHIPPED_FILE_RAN)
     if result.drift:
         notes.append("DRIFT")
     tail = f"  ({'; '.join(notes)})" if notes else ""
@@ -64,8 +72,12 @@ def explanation(result: Result) -> Iterator[str]:
 def _explain(result: Result) -> Iterator[str]:
     if result.status is not Status.PASS:
         yield result.detail
-    if result.status.is_red:
-        yield from (f"{node.name} ({node.version}): {node.status}" for node in result.nodes)
+    if result.status.is_red and result.cause is not Cause.CANCELLED:
+        blamed = result.blamed_nodes
+        for node in result.nodes:
+            bystander = node.status is Status.FAIL and node.name not in blamed
+            only = f"; the cause is on {', '.join(blamed)}" * bystander
+            yield f"{node.name} ({node.version}): {node.status}{only}"
         if result.status is not Status.NOT_VALIDATED:
             links = ((sections.label(it), sections.url(it)) for it in result.sections)
             yield from (f"{label} {url}" for label, url in links if url)
@@ -74,9 +86,16 @@ def _explain(result: Result) -> Iterator[str]:
 
 
 def summary(results: Sequence[Result]) -> str:
-    statuses = Counter(result.status for result in results)
-    changes = Counter(result.change for result in results)
+    ended = [result for result in results if result.cause is not Cause.CANCELLED]
+    statuses = Counter(result.status for result in ended)
+    changes = Counter(result.change for result in ended)
+    others = {
+        "known red": sum(result.is_known for result in ended),
+        "waived": sum(result.is_waived for result in ended),
+        "cancelled": len(results) - len(ended),
+    }
     parts = [f"{statuses[status]} {status}" for status in Status if statuses[status]]
+    parts += (f"{number} {what}" for what, number in others.items() if number)
     if changes[Change.REGRESSION]:
         parts.append(counted(changes[Change.REGRESSION], "regression"))
     if changes[Change.LOST_COVERAGE]:

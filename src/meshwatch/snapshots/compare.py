@@ -1,7 +1,7 @@
 """Holding an exchange against recorded histories, and finding where it first leaves them."""
 
 import json
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -50,7 +50,7 @@ def drift_from(histories: Sequence[Sequence[Line]], seen: Sequence[Line]) -> Dri
     nearest: the one with the fewest messages that differ."""
     if not histories:
         said = "none, so nothing was compared"
-        return Drift("the snapshot folder", "a recorded history", said, 0) if seen else None
+        return Drift("its first message", "a recording of this check", said, 0) if seen else None
     ranked = []
     for number, history in enumerate(histories, 1):
         if (mismatch := _Walk(history, seen).first_mismatch()) is None:
@@ -94,18 +94,30 @@ class _Walk:
         self._history = history
         self._seen = seen
         self._pairing = _Pairing()
+        self._roles = _roles(history), _roles(seen)
 
     def first_mismatch(self) -> _Mismatch | None:
         for matched, line in enumerate(self._seen):
-            lane = next((it for it in self._lanes if it and self._same(it[0], line)), None)
-            if lane is None:
+            fitting = [it for it in self._lanes if it and self._same(it[0], line)]
+            if not fitting:
                 return _Mismatch(matched, *self._explain(line, self._seen[matched:]))
+            lane = (
+                min(fitting, key=lambda it: self._distance(it[0], line))
+                if fitting[1:]
+                else fitting[0]
+            )
             self._pairing.bind(lane.popleft().names, line.names)
         left = next((lane[0] for lane in self._lanes if lane), None)
         return _Mismatch(len(self._seen), *self._missing(left)) if left else None
 
     def _same(self, recorded: Line, seen: Line) -> bool:
         return recorded.shape == seen.shape and self._pairing.fits(recorded.names, seen.names)
+
+    def _distance(self, recorded: Line, seen: Line) -> int:
+        """Two senders may begin alike, and only what else names them tells them apart."""
+        theirs, ours = self._roles
+        pairs = set(zip(recorded.names, seen.names, strict=True))
+        return sum(((theirs[a] - ours[b]) + (ours[b] - theirs[a])).total() for a, b in pairs)
 
     def _explain(self, line: Line, rest: Sequence[Line]) -> tuple[str, str, str]:
         lacking, extra = _unshared([it for lane in self._lanes for it in lane], rest)
@@ -161,6 +173,15 @@ class _Walk:
             self._pairing.bind(*names)
             return None
         return next(filter(None, (self._difference(*part) for part in parts)), None)
+
+
+def _roles(lines: Iterable[Line]) -> dict[str, Counter[tuple[str, int]]]:
+    """For each placeholder, the shapes that it fills, and where."""
+    roles: dict[str, Counter[tuple[str, int]]] = defaultdict(Counter)
+    for line in lines:
+        for place, name in enumerate(line.names):
+            roles[name][line.shape, place] += 1
+    return roles
 
 
 def _unshared(history: Iterable[Line], seen: Iterable[Line]) -> tuple[Counter[str], Counter[str]]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from meshwatch.checks.index import check_index
+from meshwatch.checks.harness.index import check_index
+from meshwatch.checks.harness.own import is_own_check
 from meshwatch.model.errors import InputError
 from meshwatch.model.result import Drift, Result, Status
 from meshwatch.model.text import brief, printable, redact
@@ -17,7 +18,7 @@ from meshwatch.snapshots.compare import Line, drift_from, lines_of
 from meshwatch.snapshots.normalise import normalise
 from meshwatch.snapshots.order import written_form
 from meshwatch.snapshots.traffic import by_node
-from meshwatch.store.baseline import who
+from meshwatch.store.decisions import who
 from meshwatch.store.files import folder_lock, read_json, write_atomically
 
 SCHEMA = 1
@@ -26,7 +27,7 @@ _ADDRESS = ("link", "direction", "kind", "subject")
 
 
 @dataclass(frozen=True)
-class History:
+class RecordedHistory:
     written: Json
     """As the file has it: `reason`, `messages` and whatever else."""
 
@@ -38,7 +39,7 @@ class History:
 @dataclass(frozen=True)
 class Snapshots:
     folder: Path
-    histories: dict[str, list[History]] = field(default_factory=dict)
+    histories: dict[str, list[RecordedHistory]] = field(default_factory=dict)
 
     def drift(self, result: Result) -> Drift | None:
         """Only a pass is compared: a red or a skip has its own story."""
@@ -55,7 +56,7 @@ def snapshot_files(folder: Path) -> list[Path]:
         return sorted(
             path
             for path in folder.iterdir()
-            if path.suffix == ".json" and path.stem in check_index()
+            if path.suffix == ".json" and (path.stem in check_index() or is_own_check(path.stem))
         )
     except OSError as error:
         raise InputError(f"cannot read the snapshots in {folder}: {error.strerror}") from None
@@ -119,7 +120,7 @@ def _add(before: Snapshots, results: Iterable[Result], notes: Json) -> list[str]
         histories = list(earlier := before.histories.get(result.id, []))
         for entries in _exchanges(result).values():
             if drift_from([it.lines for it in histories], lines_of(entries)):
-                histories.append(History(notes | {"messages": written_form(entries)}))
+                histories.append(RecordedHistory(notes | {"messages": written_form(entries)}))
         if len(histories) > len(earlier):
             texts[result.id] = _text(result.id, histories)
     for id, text in texts.items():
@@ -127,7 +128,7 @@ def _add(before: Snapshots, results: Iterable[Result], notes: Json) -> list[str]
     return list(texts)
 
 
-def _text(id: str, histories: Sequence[History]) -> str:
+def _text(id: str, histories: Sequence[RecordedHistory]) -> str:
     document = {"schema": SCHEMA, "check": id, "histories": [it.written for it in histories]}
     text = json.dumps(document, indent=2) + "\n"
     try:
@@ -141,7 +142,7 @@ def _path(folder: Path, id: str) -> Path:
     return folder / f"{id}.json"
 
 
-def _read(path: Path) -> list[History]:
+def _read(path: Path) -> list[RecordedHistory]:
     document = read_json(path)
     if (schema := dig(document, "schema")) != SCHEMA:
         raise InputError(
@@ -162,4 +163,4 @@ def _read(path: Path) -> list[History]:
                     raise InputError(
                         f"{path}: history {number}, message {position} has no `{name}`"
                     )
-    return [History(history) for history in histories]
+    return [RecordedHistory(history) for history in histories]

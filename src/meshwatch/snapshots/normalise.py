@@ -1,4 +1,39 @@
-"""Turning a run's messages into a history that is the same from run to run."""
+"""Turning a run's messages into a history that is the same from run to run.
+
+These rules are the same for every check, and there are no others.
+
+<id 1>
+    A UUID; 12, 16, 24, 32, 40 or 64 hex digits; a check's unique name; an artifact's reference;
+    the random part of a reply subject; the end of a JetStream acknowledgement subject.
+<key 1>, <port 1>
+    A public key, also in lower case or cut short with `…`; a loopback port.
+<time>
+    An RFC 3339 time from the year 2000 on.
+<time in s>, or ms, us, ns
+    A count since 1970 within two years of the run, unless it is a multiple of 10⁸ seconds.
+<sig valid>, <sig valid, untagged>, <sig invalid>
+    The signature of an envelope, vouch, key claim, room, attestation, card or referral. Any other
+    signature is <sig>.
+<position>, <placement>
+    `stream_seq` and `cluster` in JetStream's own answers.
+<duration>, <settled later>
+    A task's `duration_ms` and `task_ms`; its `origin` and `canceled_by`, which the task manager
+    adds in its own time.
+
+A body of over 2,000 characters that is not JSON becomes its start and a SHA-256. Equal ids, keys
+and ports get equal numbers, so a reply to the wrong request or from another key differs. Secrets
+are <redacted> before a snapshot sees them. The order of JSON members is free.
+
+- Polls keep their last question and answer. Heartbeats that only keep a node online during a wait
+  are left out. A check polls with `ctx.eventually`, or by hand with `tap.look()` and
+  `tap.set_aside()`.
+- Listings (`agents`) keep the agents that the check itself named, and `total` loses the others.
+- Strangers' traffic is left out, with our agents' answers to it: an envelope from a key that has
+  no part in the exchange, carrying none of the check's ids.
+- Order counts among the messages of one connection that have the same direction and sender and
+  answer the same request, or none. A stream's chunks, a task's updates and HTTP calls keep their
+  order. Two connections, two senders and the answers to two requests may interleave in any way.
+"""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -6,9 +41,10 @@ from typing import Any
 
 from meshwatch.model.result import Message
 from meshwatch.protocol import jsontext
+from meshwatch.protocol.budget import is_count
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.snapshots.placeholders import VARYING, Names, mask_number
-from meshwatch.snapshots.signatures import Verdict, verdicts
+from meshwatch.snapshots.signatures import SignatureState, verdicts
 from meshwatch.snapshots.traffic import caused
 from meshwatch.wire.tap import MAX_BODY
 
@@ -53,8 +89,8 @@ class _Normaliser:
         jetstream = str(dig(body, "type")).startswith("io.nats.jetstream.")
         masked = self._value(body, jetstream)
         # Redaction spoils a signature, so the tap has judged the original.
-        if message.verified and dig(masked, "sig") == Verdict.INVALID:
-            masked["sig"] = Verdict.VALID
+        if message.verified and dig(masked, "sig") == SignatureState.INVALID:
+            masked["sig"] = SignatureState.VALID
         return {"body": masked}
 
     def _text(self, message: Message) -> Json:
@@ -66,14 +102,14 @@ class _Normaliser:
         return {"text": self._names.mask(text[:_HEAD]), "sha256": digest, **clipped}
 
     def _value(self, value: Any, jetstream: bool) -> Any:
-        if isinstance(value, Verdict):
+        if isinstance(value, SignatureState):
             return value
         if isinstance(value, str):
             return self._names.mask(value)
         if isinstance(value, list):
             return [self._value(item, jetstream) for item in value]
         if isinstance(value, dict):
-            fixed = _broker_choices(value) if jetstream else {}
+            fixed = _broker_choices(value) if jetstream else _task_timings(value)
             members = self._own_agents(value) | verdicts(value)
             return {
                 self._names.mask(name): fixed.get(name) or self._value(members[name], jetstream)
@@ -91,6 +127,16 @@ class _Normaliser:
         if type(members.get("total")) is int:
             changes["total"] = members["total"] - len(listed) + len(ours)
         return members | changes
+
+
+def _task_timings(members: Json) -> dict[str, str]:
+    """How long a task took, and what the task manager adds to it in its own time."""
+    if members.get("meter") == "task_ms" and is_count(members.get("quantity")):
+        return {"quantity": "<duration>"}
+    if not {"requester", "responder"} <= members.keys():
+        return {}
+    later = dict.fromkeys(("origin", "canceled_by"), "<settled later>")
+    return later | ({"duration_ms": "<duration>"} if is_count(members.get("duration_ms")) else {})
 
 
 def _broker_choices(members: Json) -> dict[str, str]:

@@ -5,7 +5,7 @@ from collections import Counter
 
 from meshwatch.protocol.keys import PUBLIC_KEY_PATTERN
 
-_HEX = "|".join(f"[0-9a-f]{{{length}}}" for length in (64, 32, 24, 16, 12))
+_HEX = "|".join(f"[0-9a-f]{{{length}}}" for length in (64, 40, 32, 24, 16, 12))
 _PATTERNS = {
     "sig": r"(?<![\w+/-])[\w+/-]{86}(?:==)?(?![\w+/-])",
     # The broker's errors spell a key in lower case, and a service's may cut it short.
@@ -14,6 +14,7 @@ _PATTERNS = {
     "id": r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|mw[0-9a-f]{16}"
     rf"|(?<![0-9A-Za-z])(?:{_HEX})(?![0-9A-Za-z])"
     r"|(?<=_INBOX\.)[0-9A-Za-z]{22}(?:\.[0-9A-Za-z]{8,})?\b"
+    r"|(?<=mesh:artifacts:)[\w-]{16,}"
     # The end of a JetStream acknowledgement's address: positions, a time and a backlog.
     r"|(?<=\.)\d+\.\d+\.\d{19}\.\d+\b",
     "time": r"2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)",
@@ -21,7 +22,9 @@ _PATTERNS = {
 }
 VARYING = re.compile("|".join(f"(?P<{kind}>{it})" for kind, it in _PATTERNS.items()), re.ASCII)
 NUMBERED = re.compile(r"<(id|key|port) \d+>")
-_LOOKALIKE = re.compile(r"<(?=\\|(?:id|key|port|sig|time|position|placement)\b)")
+_LOOKALIKE = re.compile(
+    r"<(?=\\|(?:id|key|port|sig|time|position|placement|duration|settled later)\b)"
+)
 
 _TIME_UNITS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _TWO_YEARS = 2 * 365 * 86400

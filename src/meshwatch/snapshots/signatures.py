@@ -16,13 +16,13 @@ from meshwatch.protocol.signing import (
 )
 
 
-class Verdict(StrEnum):
+class SignatureState(StrEnum):
     VALID = "<sig valid>"
     UNTAGGED = "<sig valid, untagged>"
     INVALID = "<sig invalid>"
 
     @classmethod
-    def of(cls, verifies: bool) -> "Verdict":
+    def of(cls, verifies: bool) -> "SignatureState":
         return cls.VALID if verifies else cls.INVALID
 
 
@@ -37,10 +37,10 @@ def verdicts(document: Json) -> Json:
     if signer and _is_text(document.get("sig")):
         found["sig"] = _document_verdict(document, document[signer], _SIGNERS[signer])
     if _is_text(document.get("registrar_sig")):
-        found["registrar_sig"] = Verdict.of(_registrar_signed(document))
+        found["registrar_sig"] = SignatureState.of(_registrar_signed(document))
     trust = document.get("trust")
     if isinstance(trust, dict) and _is_text(trust.get("signature")):
-        found["trust"] = trust | {"signature": Verdict.of(key_claim_verifies(document))}
+        found["trust"] = trust | {"signature": SignatureState.of(key_claim_verifies(document))}
     return found
 
 
@@ -48,10 +48,14 @@ def _is_text(signature: object) -> bool:
     return isinstance(signature, str) and bool(signature)
 
 
-def _document_verdict(document: Json, signer: object, tag: str) -> Verdict:
+def _document_verdict(document: Json, signer: object, tag: str) -> SignatureState:
     if document_verifies(document, signer, tag):
-        return Verdict.VALID
-    return Verdict.UNTAGGED if document_verifies(document, signer, NO_TAG) else Verdict.INVALID
+        return SignatureState.VALID
+    return (
+        SignatureState.UNTAGGED
+        if document_verifies(document, signer, NO_TAG)
+        else SignatureState.INVALID
+    )
 
 
 def _registrar_signed(answer: Json) -> bool:

@@ -1,30 +1,37 @@
-"""`expectations.json`: the agreed result of each check, changed only on purpose."""
+"""`expectations.json`: the agreed result of each check, changed only on purpose.
 
-import getpass
+What that flat file cannot say is in the decisions beside it: the failures that a red entry stands
+for, and the forbidden rules that are waived.
+"""
+
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-
-import tomli_w
+from typing import TYPE_CHECKING
 
 from meshwatch.model.errors import InputError
-from meshwatch.model.result import Cause, Result, Status
+from meshwatch.model.result import NO_VERDICT, Cause, Failure, Result, Status
 from meshwatch.model.target import Target
-from meshwatch.model.text import printable, redact, unknown
-from meshwatch.protocol.instants import instant
+from meshwatch.model.text import unknown
+from meshwatch.package_data import shipped
 from meshwatch.store import places
+from meshwatch.store.decisions import RULINGS as RULINGS
+from meshwatch.store.decisions import Ruling, add_decision, read_decisions
 from meshwatch.store.files import (
     folder_lock,
     locate,
     read_json,
     read_text,
-    read_toml,
     write_atomically,
 )
 
-RULINGS = ("code", "spec", "environment")
+if TYPE_CHECKING:
+    from meshwatch.model.facts import Expectations
+
 _STATUSES = {status.value: status for status in Status if status is not Status.NOT_VALIDATED}
 _STATUSES |= {"pending-peer": Status.SKIP, "binding-skip": Status.SKIP}
 
@@ -36,11 +43,15 @@ class Proposal:
     after: Status
     unreached: bool = False
     """The red is for want of a connection, which may only mean a mistyped address."""
+    failures: tuple[Failure, ...] = ()
+    """What a red entry is to stand for."""
+    widens: bool = False
+    """The entry is red already, and would come to excuse more."""
 
     @property
     def lowers(self) -> bool:
         """Whether it needs a ruling and a reason."""
-        return self.before is Status.PASS or self.unreached
+        return self.before is Status.PASS or self.unreached or self.widens
 
 
 @dataclass(frozen=True)
@@ -50,20 +61,46 @@ class Baseline:
     written: dict[str, str] = field(default_factory=dict)
     """The entries as the file spells them."""
     entries: dict[str, Status] = field(default_factory=dict)
+    known: dict[str, tuple[Failure, ...]] = field(default_factory=dict)
+    """The failures that a red entry stands for. One from an older baseline has none."""
+    waivers: dict[str, Ruling] = field(default_factory=dict)
+    """By rule."""
+
+    @property
+    def expectations(self) -> Expectations:
+        from meshwatch.model.facts import Expectations  # After the view's first paint.
+
+        return Expectations(str(self.path), self.entries, self.known, tuple(self.waivers))
 
     def proposals(self, results: Iterable[Result]) -> list[Proposal]:
         """What recording `results` would change."""
-        return [
-            Proposal(
-                result.id,
-                self.entries.get(result.id),
-                result.status,
-                result.cause is Cause.UNREACHABLE,
-            )
-            for result in results
-            if result.counts
-            and result.status not in (Status.NOT_VALIDATED, self.entries.get(result.id))
-        ]
+        judged = map(self.expectations.judge, results)
+        return [proposal for result in judged if (proposal := self._proposal(result))]
+
+    def waivable(self, results: Iterable[Result]) -> list[str]:
+        """The forbidden rules that `results` broke, and that are not waived yet."""
+        failures = (failure for result in results for failure in result.failures)
+        rules = (it.rule for it in failures if it.cause is Cause.FORBIDDEN and it.rule)
+        return [rule for rule in dict.fromkeys(rules) if rule not in self.waivers]
+
+    def _proposal(self, result: Result) -> Proposal | None:
+        cut_short = any(failure.cause in NO_VERDICT for failure in result.failures)
+        if not result.counts or cut_short or result.status is Status.NOT_VALIDATED:
+            return None
+        if result.is_waived and result.is_required:
+            return None
+        unchanged = result.status is result.expected
+        if unchanged and set(result.failures) == set(result.known):
+            return None
+        widens = bool(result.known) and (
+            result.status is Status.SKIP or not set(result.failures) <= set(result.known)
+        )
+        unreached = result.cause is Cause.UNREACHABLE
+        if unchanged and unreached and not result.known:
+            return None
+        return Proposal(
+            result.id, result.expected, result.status, unreached, result.failures, widens
+        )
 
 
 def baseline_path(target: Target) -> Path:
@@ -77,12 +114,15 @@ def baseline_path(target: Target) -> Path:
 
 def load_baseline(target: Target) -> Baseline:
     path = baseline_path(target)
+    baseline = Baseline(path)
     if path.exists():
-        return _read(path, path)
-    if target.source == "lab" and target.baseline is None:
+        baseline = _read(path, path)
+    elif target.source == "lab" and target.baseline is None:
         # The lab's copy is written at its first update; until then it follows the release.
-        return _read(places.shipped(path.name), path)
-    return Baseline(path)
+        baseline = _read(shipped(path.name), path)
+    known, waivers = read_decisions(path)
+    red = [id for id, status in baseline.entries.items() if status.is_red and id in known]
+    return replace(baseline, known={id: known[id] for id in red}, waivers=waivers)
 
 
 def update_baseline(
@@ -94,9 +134,27 @@ def update_baseline(
 ) -> Baseline:
     """Record `chosen`, unless the file is no longer the one that was `shown`."""
     with folder_lock(shown.path.parent):
-        if load_baseline(target) != shown:
-            raise InputError(f"{shown.path} changed since it was shown; nothing was written")
+        _require_unchanged(target, shown)
         return _apply(target, shown, chosen, ruling, reason)
+
+
+def waive(
+    target: Target,
+    shown: Baseline,
+    rules: Sequence[str],
+    ruling: str | None,
+    reason: str,
+    *,
+    withdraw: bool = False,
+) -> Baseline:
+    """Let these forbidden rules be broken without a ROLL BACK, or with `withdraw` no longer."""
+    if not withdraw:
+        _require_ruling(f"waiving {', '.join(rules)}", ruling, reason)
+    with folder_lock(shown.path.parent):
+        _require_unchanged(target, shown)
+        lists = {"unwaived" if withdraw else "waived": list(rules)}
+        add_decision(target, shown.path, Ruling(ruling or "", reason), [], {}, lists)
+        return load_baseline(target)
 
 
 def record_results(
@@ -130,14 +188,13 @@ def _apply(
 ) -> Baseline:
     if not chosen:
         return baseline
-    lowered = ", ".join(proposal.id for proposal in chosen if proposal.lowers)
-    if lowered and (ruling not in RULINGS or not reason.strip()):
-        unreached = not any(proposal.before is Status.PASS for proposal in chosen)
+    if lowered := ", ".join(proposal.id for proposal in chosen if proposal.lowers):
+        unreached = not any(it.before is Status.PASS or it.widens for it in chosen)
         deed = f"recording {lowered} as unreachable" if unreached else f"lowering {lowered}"
-        raise InputError(
-            f"{deed} needs a ruling ({', '.join(RULINGS)}) and a reason; nothing was written"
-        )
-    _record_decision(target, baseline.path, chosen, ruling, reason)
+        _require_ruling(deed, ruling, reason)
+    changes = [f"{it.id}: {it.before or 'none'} -> {it.after}" for it in chosen]
+    known = {it.id: it.failures for it in chosen}
+    add_decision(target, baseline.path, Ruling(ruling or "", reason), changes, known, {})
     changed = {proposal.id: proposal.after.value for proposal in chosen}
     kept = {key: word for key, word in baseline.written.items() if _id(key) not in changed}
     ordered = dict(sorted((kept | changed).items(), key=lambda entry: _natural(entry[0])))
@@ -145,30 +202,16 @@ def _apply(
     return load_baseline(target)
 
 
-def _record_decision(
-    target: Target, path: Path, chosen: Sequence[Proposal], ruling: str | None, reason: str
-) -> None:
-    log = path.with_suffix(".decisions.toml")
-    earlier = ""
-    if log.exists():
-        read_toml(log)  # A broken log is named, not added to.
-        earlier = read_text(log).rstrip() + "\n\n"
-    decision = {
-        "when": instant(),
-        "who": who(),
-        "target": printable(f"{target.name} {' '.join(target.urls)}".strip()),
-        "changes": [f"{it.id}: {it.before or 'none'} -> {it.after}" for it in chosen],
-        "ruling": ruling or "",
-        "reason": printable(redact(reason.strip()), lines=True),
-    }
-    write_atomically(log, f"{earlier}[[decision]]\n{tomli_w.dumps(decision)}")
+def _require_ruling(deed: str, ruling: str | None, reason: str) -> None:
+    if ruling not in RULINGS or not reason.strip():
+        raise InputError(
+            f"{deed} needs a ruling ({', '.join(RULINGS)}) and a reason; nothing was written"
+        )
 
 
-def who() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
-        return "unknown"
+def _require_unchanged(target: Target, shown: Baseline) -> None:
+    if load_baseline(target) != shown:
+        raise InputError(f"{shown.path} changed since it was shown; nothing was written")
 
 
 def _id(spelled: str) -> str:

@@ -1,28 +1,38 @@
 """One file that hands a rollout's evidence to someone else."""
 
-import json
+import io
 import shlex
 import time
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from meshwatch import __version__
+from meshwatch.model.addresses import conceal_echoes
 from meshwatch.model.errors import InputError
-from meshwatch.model.records import BadRecord, dump, load
+from meshwatch.model.facts import KINDS, StoredFact
+from meshwatch.model.records import BadRecord, dump, load, pack
 from meshwatch.model.result import Result, Status
 from meshwatch.model.target import Target
 from meshwatch.model.text import brief
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.protocol.jsontext import Json
 from meshwatch.store.baseline import Baseline
-from meshwatch.store.files import read_text, write_atomically
+from meshwatch.store.files import opened, write_atomically
 from meshwatch.store.history import History
+from meshwatch.store.json_stream import JsonStream, TooLarge
+from meshwatch.verdict.decision import Verdict
+from meshwatch.verdict.retention import needed
 
 KIND = "meshwatch-bundle"
-FORMAT = 1
-# Beside these, a bundle holds every red run and both ends of every regression that is kept.
+FORMAT = 2
+# Beside these, a bundle holds every red run and every run whose evidence is kept.
 RECENT_RUNS = 200
 MAX_BYTES = 512 * 1024 * 1024
+MAX_ENTRY_BYTES = 16 * 1024 * 1024
+_FLOOD_BYTES = MAX_ENTRY_BYTES // 4  # Of a run with more evidence, the start will do.
+_LISTS = ("markers", "timeline", "facts")
 
 
 @dataclass(frozen=True)
@@ -37,6 +47,9 @@ class Cover:
     verdict: str | None = None
     builds: dict[str, str] = field(default_factory=dict)
     baseline: dict[str, Status] = field(default_factory=dict)
+    runs: tuple[int, ...] = ()
+    """The ids of the runs behind the verdict, the likely cause first."""
+    advice: str = ""
 
 
 @dataclass(frozen=True)
@@ -51,79 +64,149 @@ def default_name(target: Target) -> str:
 
 
 def write_bundle(
-    path: Path, target: Target, history: History, baseline: Baseline, verdict: str | None = None
+    path: Path,
+    target: Target,
+    history: History,
+    baseline: Baseline,
+    verdict: Verdict | str | None = None,
 ) -> Cover:
     """Everything in a history has passed the tap, so it holds no seed or token."""
-    timeline: list[Json] = []
-    latest: list[Result] = []
+    behind = verdict.runs if isinstance(verdict, Verdict) else ()
+    timeline = {run.id: run for run in behind if run.id}
+    with_evidence = set(timeline)
+    latest: list[Run] = []
     for check in history.checks():
-        runs = history.runs(check)
-        for position, run in enumerate(runs, 1):
-            evidence = history.evidence(run.id)
-            if evidence or run.status.is_red or len(runs) - position < RECENT_RUNS:
-                result = evidence and evidence.to_json(evidence=True)
-                timeline.append({"run": dump(run), "result": result})
-            if evidence and position == len(runs):
-                latest.append(evidence)
+        recent, whole = history.runs(check, limit=RECENT_RUNS), history.runs_with_evidence(check)
+        timeline |= {it.id: it for it in (*history.runs(check, reds_only=True), *recent, *whole)}
+        with_evidence |= {run.id for run in whole}
+        latest += recent[-1:]
     if not timeline:
         raise InputError(f"nothing is recorded for {target.name} yet")
+    latest.sort(key=lambda run: run.id)
+    results = filter(None, (history.evidence(run.id) for run in latest))
+    after = marker.after_run if (marker := history.last_operator_marker()) else 0
+    judged = (baseline.expectations.judge(run) for run in latest if run.id > after)
+    red = [run.check for run in behind] or sorted(run.check for run in judged if run.is_new_red)
     cover = Cover(
         f"meshwatch {__version__}",
         time.time(),
         target.name,
         target.urls,
-        _reproduce(target, [result.id for result in latest if result.status.is_red]),
-        verdict,
-        {
-            part: build
-            for it in sorted(latest, key=lambda it: it.at)
-            for part, build in it.builds.items()
-        },
+        _reproduce(target, red),
+        None if verdict is None else str(verdict),
+        {part: build for it in results for part, build in it.builds.items()},
         baseline.entries,
+        tuple(run.id for run in behind),
+        verdict.advice if isinstance(verdict, Verdict) else "",
     )
-    document = {
-        "kind": KIND,
-        "format": FORMAT,
-        **dump(cover),
-        "markers": [
-            dump(it) | {"latencies": history.latencies_before(it)} for it in history.markers()
-        ],
-        "timeline": sorted(timeline, key=lambda entry: entry["run"]["id"]),
+    facts = history.facts()
+    kept = needed(facts)
+    lists = {
+        "markers": (
+            pack(dump(it) | {"latencies": history.latencies_before(it)}) for it in history.markers()
+        ),
+        "timeline": (
+            _timeline_entry(timeline[id], history if id in with_evidence else None)
+            for id in sorted(timeline)
+        ),
+        "facts": (_fact_entry(it) for it in facts if it.number in kept),
     }
-    write_atomically(path, json.dumps(document, separators=(",", ":")) + "\n")
+    head = pack({"kind": KIND, "format": FORMAT, **dump(cover)})[:-1]
+    body = "".join(f',\n"{name}":[' + ",\n".join(items) + "]" for name, items in lists.items())
+    # The first release stored addresses whole.
+    write_atomically(path, conceal_echoes(f"{head}{body}}}\n"))
     return cover
 
 
 def read_bundle(path: Path) -> Bundle:
-    if path.is_file() and path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is larger than any bundle ({MAX_BYTES} bytes)")
-    text = read_text(path)
+    history, head = History(None), dict[str, Any]()
     try:
-        document = json.loads(text)
-    except (ValueError, RecursionError):
-        problem = "is cut short or damaged" if KIND in text[:100] else "is not a meshwatch bundle"
-        raise InputError(f"{path} {problem}") from None
-    if not isinstance(document, dict) or document.get("kind") != KIND:
-        raise InputError(f"{path} is not a meshwatch bundle")
-    if document.get("format") != FORMAT:
-        found = brief(document.get("format"), 20)
-        raise InputError(f"{path} has bundle format {found}; this meshwatch reads up to {FORMAT}")
-    history = History(None)
-    try:
-        for marker in document["markers"]:
-            latencies = {check: float(ms) for check, ms in marker["latencies"].items()}
-            history.mark(load(Marker, marker), latencies)
-        history.add(
-            [
-                (load(Run, entry["run"]), entry["result"] and Result.from_json(entry["result"]))
-                for entry in document["timeline"]
-            ]
-        )
-        return Bundle(load(Cover, document), history)
-    except (AttributeError, KeyError, TypeError, ValueError, InputError) as error:
+        for name, value in _members(path):
+            if name in _LISTS and value is not None:
+                _restore(history, name, value)
+            elif name in (*_LISTS, "kind", "format", *Cover.__dataclass_fields__):
+                head[name] = value
+                _require_ours(path, {"kind": KIND, "format": FORMAT} | head)
+        _require_ours(path, head)
+        if not {"markers", "timeline"} <= head.keys():
+            raise BadRecord("a part is missing")
+        if head["format"] == 1:
+            history.order_by_clock()
+        return Bundle(load(Cover, head), history)
+    except (ValueError, RecursionError) as error:
         history.close()
-        detail = error if isinstance(error, BadRecord) else "a part is missing or malformed"
-        raise InputError(f"{path} is damaged: {detail}") from None
+        raise InputError(f"{path} {_problem(error, head)}") from None
+    except InputError:
+        history.close()
+        raise
+
+
+def _timeline_entry(run: Run, history: History | None) -> str:
+    text = history.evidence_as_json(run.id) if history else None
+    result = history.evidence(run.id) if history and text and len(text) > _FLOOD_BYTES else None
+    while result and text and len(text) > _FLOOD_BYTES and result.messages:
+        result = replace(result, messages=result.messages[: len(result.messages) // 2])
+        text = pack(result.to_json(evidence=True))
+    return f'{{"run":{pack(dump(run))},"result":{text or "null"}}}'
+
+
+def _fact_entry(entry: StoredFact) -> str:
+    stamp = {
+        "number": entry.number,
+        "watcher": entry.watcher,
+        "uptime": entry.uptime,
+        "at": entry.at,
+    }
+    return pack({"kind": KINDS[type(entry.fact)].name, **stamp, "fact": entry.fact})
+
+
+def _members(path: Path) -> Iterator[tuple[str, Any]]:
+    with opened(path) as file:
+        if path.is_file() and path.stat().st_size > MAX_BYTES:
+            raise TooLarge
+        stream = JsonStream(io.TextIOWrapper(file, "utf-8-sig"), MAX_BYTES, MAX_ENTRY_BYTES)
+        yield from stream.members(_LISTS)
+
+
+def _restore(history: History, name: str, item: Json) -> None:
+    try:
+        if name == "markers":
+            latencies = {check: float(ms) for check, ms in item["latencies"].items()}
+            history.restore(load(Marker, item), latencies)
+        elif name == "timeline":
+            result = Result.from_json(item["result"]) if item["result"] else None
+            history.restore(load(Run, item["run"]), result)
+        # A later release may know kinds of fact that this one does not.
+        elif kind := {it.name: kind for kind, it in KINDS.items()}.get(item["kind"]):
+            stamp = (
+                int(item["number"]),
+                str(item["watcher"]),
+                float(item["uptime"]),
+                float(item["at"]),
+            )
+            history.restore(StoredFact(load(kind, item["fact"]), *stamp))
+    except BadRecord:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError, InputError):
+        raise BadRecord("a part is missing or malformed") from None
+
+
+def _require_ours(path: Path, head: Json) -> None:
+    if head.get("kind") != KIND:
+        raise InputError(f"{path} is not a meshwatch bundle")
+    if head.get("format") not in range(1, FORMAT + 1):
+        found = brief(head.get("format"), 20)
+        raise InputError(f"{path} has bundle format {found}; this meshwatch reads up to {FORMAT}")
+
+
+def _problem(error: Exception, head: Json) -> str:
+    if isinstance(error, TooLarge):
+        return f"is larger than any bundle ({MAX_BYTES // 1024**2} MB)"
+    if isinstance(error, UnicodeDecodeError):
+        return "is not UTF-8 text; save it as UTF-8"
+    if isinstance(error, BadRecord):
+        return f"is damaged: {error}"
+    return "is cut short or damaged" if head else "is not a meshwatch bundle"
 
 
 def _reproduce(target: Target, red: list[str]) -> str:

@@ -1,8 +1,10 @@
 """Reading files as people save them, and writing them so that a crash loses nothing."""
 
 import fcntl
+import io
 import os
 import re
+import select
 import tempfile
 import tomllib
 from collections.abc import Iterator
@@ -10,30 +12,65 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from meshwatch.model.errors import InputError
+from meshwatch.model.errors import InputError, is_exhaustion
 from meshwatch.protocol import jsontext
 
+MAX_BYTES = 8 * 1024 * 1024
+"""For every file that states no limit of its own."""
+MAX_TOML_BYTES = 1024 * 1024  # Its parser takes seconds a megabyte.
+_WRITER_MILLISECONDS = 2000
 
-def read_text(path: Path) -> str:
+
+@contextmanager
+def opened(path: Path) -> Iterator[IO[bytes]]:
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+        # Opened without waiting, or a pipe that nobody writes to would hold us for ever.
+        with open(path, "rb", opener=lambda it, how: os.open(it, how | os.O_NONBLOCK)) as file:
+            os.set_blocking(file.fileno(), True)
+            waiting = select.poll()
+            waiting.register(file, select.POLLIN)
+            waiting.poll(_WRITER_MILLISECONDS)
+            yield file
     except OSError as error:
+        if is_exhaustion(error):
+            raise
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def read_json(path: Path) -> Any:
+class FileTooLarge(InputError):
+    pass
+
+
+def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
+    """Refuses a huge file unread, and an endless one as soon as it passes `limit`."""
+    with opened(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        data = file.read(size + 1) if size <= limit else b""
+        if len(data) > size:  # A pipe or a device, which states no size.
+            data += file.read(limit + 1 - len(data))
+    if max(size, len(data)) > limit:
+        raise FileTooLarge(f"{path} is larger than the limit of {limit / 1024**2:g} MB")
+    return data
+
+
+def read_text(path: Path, limit: int = MAX_BYTES) -> str:
     try:
-        return jsontext.parse(read_text(path))
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path, limit)), "utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def read_json(path: Path, limit: int = MAX_BYTES) -> Any:
+    try:
+        return jsontext.parse(read_text(path, limit))
     except jsontext.BadJson as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path, limit: int = MAX_TOML_BYTES) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        return tomllib.loads(read_text(path, limit))
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not TOML: {error}") from None
 
 

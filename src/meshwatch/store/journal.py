@@ -13,8 +13,9 @@ from itertools import islice
 from pathlib import Path
 from typing import IO
 
+from meshwatch.model.errors import InputError
 from meshwatch.protocol.jsontext import Json, encode, parse_object
-from meshwatch.store.files import try_lock
+from meshwatch.store.files import read_bytes, try_lock
 
 FORMAT = 1
 
@@ -68,7 +69,11 @@ class Journal:
             if lock is None:
                 continue
             # Empty if its owner settled it just now, and our lock made a new file.
-            content = path.read_bytes() if path.exists() else b""
+            try:
+                content = read_bytes(path) if path.exists() else b""
+            except InputError:
+                lock.close()
+                continue
             match parse_object(content):
                 case {
                     "format": 1,

@@ -6,14 +6,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from meshwatch.model.errors import InputError, Unusable
+from meshwatch.model.errors import InputError
 from meshwatch.model.records import BadRecord, dump, load
 from meshwatch.model.target import Target
-from meshwatch.protocol.jsontext import dig
-from meshwatch.protocol.keys import is_public_key
 from meshwatch.store import places
 from meshwatch.store.files import folder_lock, read_json, write_atomically
-from meshwatch.store.secrets import read_credential
+from meshwatch.store.secrets import credential_of
 
 
 @dataclass
@@ -59,9 +57,7 @@ class Ledger:
 
 def _folder(target: Target) -> Path:
     """By the credential's account, which is the same whichever of a mesh's brokers are named."""
-    if target.creds is not None and target.lab_state is None:
-        with suppress(Unusable):
-            claims = read_credential(target.creds, allow_expired=True).claims
-            if is_public_key(account := dig(claims, "nats", "issuer_account") or claims.get("iss")):
-                return places.data_dir() / "accounts" / str(account)
+    credential = credential_of(target) if target.lab_state is None else None
+    if credential and credential.account:
+        return places.data_dir() / "accounts" / credential.account
     return places.mesh_dir(target)

@@ -6,10 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from meshwatch.model.addresses import is_loopback
 from meshwatch.model.errors import InputError
 from meshwatch.model.target import SETTINGS, Target, read_variables
+from meshwatch.protocol.credentials import LAB_CLAIM
 from meshwatch.store import places
 from meshwatch.store.config import load_config
+from meshwatch.store.files import MAX_BYTES, FileTooLarge, read_bytes
+from meshwatch.store.secrets import MAX_SECRET_BYTES, credential_of
 
 Settings = Mapping[str, Any]
 
@@ -32,7 +36,8 @@ _UPSTREAM_FILES = {
 
 def named_target(name: str, flags: Settings) -> Target:
     name, settings = load_config().target(name)
-    return _with_enrolment(Target.build(name, "config", {**settings, **_portable(), **flags}))
+    target = Target.build(name, "config", {**settings, **_portable(), **flags})
+    return _with_lab_timeout(_with_enrolment(target))
 
 
 def lab_target(variables: Mapping[str, str], flags: Settings) -> Target:
@@ -45,7 +50,7 @@ def environment_target(flags: Settings) -> Target:
     target = Target.build("environment", "environment", {**read_variables(os.environ), **flags})
     if not target.addresses:
         return replace(target, name="none", source="none")
-    return _with_upstream_files(_with_enrolment(target))
+    return _with_lab_timeout(_with_upstream_files(_with_enrolment(target)))
 
 
 def reference_target(flags: Settings) -> Target:
@@ -54,6 +59,33 @@ def reference_target(flags: Settings) -> Target:
         raise InputError("MESH_WS_URL names another mesh than --reference; unset one of them")
     target = Target.build("reference", "reference", {**_REFERENCE, **given, **flags})
     return _with_upstream_files(_with_enrolment(target))
+
+
+def refuse_oversize_files(target: Target) -> None:
+    """Those that only a check would read, which could then do no more than turn red."""
+    secret = (target.creds, target.peer_a_creds, target.peer_b_creds, target.rooms_creator)
+    fixtures = target.fixtures.glob("*.json") if target.fixtures else ()
+    limits = dict.fromkeys((target.identity, target.agents, *fixtures), MAX_BYTES)
+    for path, limit in (limits | dict.fromkeys(secret, MAX_SECRET_BYTES)).items():
+        try:
+            if path and not path.is_fifo():  # Reading a pipe would use it up.
+                read_bytes(path, limit)
+        except FileTooLarge:
+            raise
+        except (InputError, PermissionError):
+            continue  # The checks that need it say what is wrong.
+
+
+def own_checks_folder(name: str | None, flags: Settings) -> Path | None:
+    """A target's `checks`, without the rest of it."""
+    stored = load_config().target(name)[1] if name is not None else {}
+    variable = SETTINGS["checks"].variable
+    folder: Path | None = {
+        **stored,
+        **read_variables({variable: os.environ.get(variable, "")}),
+        **flags,
+    }.get("checks")
+    return folder
 
 
 def _portable() -> dict[str, Any]:
@@ -67,6 +99,15 @@ def _with_enrolment(target: Target) -> Target:
     if target.creds is not None or not (folder / "mesh.creds").exists():
         return target
     return replace(target, creds=folder / "mesh.creds", agents=folder / "agents.json")
+
+
+def _with_lab_timeout(target: Target) -> Target:
+    """A lab that is named like any mesh still expires presence in seconds."""
+    local = not target.is_lab and all(map(is_loopback, target.urls))
+    credential = credential_of(target) if local else None
+    seconds = credential.claims.get(LAB_CLAIM) if credential else None
+    usable = isinstance(seconds, int | float) and seconds > 0
+    return replace(target, lab_presence_timeout=seconds) if usable else target
 
 
 def _with_upstream_files(target: Target) -> Target:

@@ -1,25 +1,19 @@
 """What the keys do to the watch and the world outside. Each may raise InputError to refuse."""
 
-import os
-import sys
-import threading
-import webbrowser
+from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from meshwatch.engine import clock
 from meshwatch.engine.board import Row
-from meshwatch.engine.options import loops
+from meshwatch.model.check_info import Footprint
 from meshwatch.model.errors import InputError
-from meshwatch.model.text import counted
-from meshwatch.protocol import sections
-
-if TYPE_CHECKING:
-    from meshwatch.tui.app import ViewApp
+from meshwatch.spec import sections
+from meshwatch.tui.app_base import AppBase
+from meshwatch.verdict.decision import Decision
 
 
-async def rerun(view: "ViewApp", row: Row) -> None:
+async def rerun(view: AppBase, row: Row) -> None:
     controls, check, target = view.source.controls, row.check, view.source.board.target
 
     def run(confirmed: bool | None) -> None:
@@ -27,26 +21,26 @@ async def rerun(view: "ViewApp", row: Row) -> None:
             view.awaited.add(check.id)
             controls.rerun(check.id)
 
-    if loops(check, target):
+    if target.is_lab or check.footprint is not Footprint.LASTING:
         run(True)
         return
-    from meshwatch.tui.dialogs.confirm import Confirm
+    from meshwatch.tui.dialogs.confirm import ConfirmDialog
 
     view.permit(f"run {check.id}, which changes the mesh for good")
     question = f"Run {check.id} on {target.name}?"
     warning = f'"{check.title}" changes {" ".join(target.urls) or target.name} for good.'
-    await view.push_screen(Confirm(question, warning, "Run it once"), run)
+    await view.push_screen(ConfirmDialog(question, warning, "Run it once"), run)
 
 
-def cancel(view: "ViewApp", row: Row) -> None:
+def cancel(view: AppBase, row: Row) -> None:
     view.source.controls.cancel(row.check.id)
     view.read_news()
     if row.running_since is None and row.cancelled is None:
         raise InputError(f"{row.check.id} is not running")
 
 
-async def mark(view: "ViewApp") -> None:
-    from meshwatch.tui.dialogs.prompt import Prompt
+async def mark(view: AppBase) -> None:
+    from meshwatch.tui.dialogs.prompt import PromptDialog
 
     controls = view.source.controls
     view.permit("drop a marker")
@@ -54,11 +48,16 @@ async def mark(view: "ViewApp") -> None:
     def drop(text: str | None) -> None:
         if text and text.strip():
             controls.mark(text)
+        elif text is not None:
+            view.say("No marker was dropped: a marker needs a text", "warning")
 
-    await view.push_screen(Prompt("Marker", "deploy 0.6.2; the verdict counts afresh"), drop)
+    label, example = "Marker", "such as: deploy 0.6.2. The verdict counts afresh from it."
+    if view.source.board.verdict.decision is Decision.ROLL_BACK:
+        label, example = "Marker, which clears the ROLL BACK", "such as: rolled back to 0.6.1"
+    await view.push_screen(PromptDialog(label, example), drop)
 
 
-def export(view: "ViewApp") -> None:
+def export(view: AppBase) -> None:
     from meshwatch.store.bundle import default_name, write_bundle
 
     if view.source.cover:
@@ -67,38 +66,22 @@ def export(view: "ViewApp") -> None:
     history, baseline = board.history, board.baseline
     if history is None or baseline is None:
         raise InputError("nothing is recorded yet")
-    said = str(view.source.verdict(clock.now()))
+    verdict = view.source.verdict(clock.now())
 
     def write() -> str:
         first = Path(default_name(board.target)).absolute()
         paths = (first.with_stem(f"{first.stem}-{it}") if it > 1 else first for it in count(1))
         path = next(path for path in paths if not path.exists())
-        write_bundle(path, board.target, history, baseline, said)
+        write_bundle(path, board.target, history, baseline, verdict)
         return f"Exported {path}"
 
     view.in_background(write)
 
 
-def open_spec(view: "ViewApp", row: Row) -> None:
-    """The check's first section; pressed again, its next."""
-    urls = list(dict.fromkeys(filter(None, map(sections.url, row.check.sections))))
+def open_spec(view: AppBase, cited: Sequence[str]) -> None:
+    """The first section; pressed again, the next."""
+    urls = list(dict.fromkeys(filter(None, map(sections.url, cited))))
     if not urls:
-        raise InputError(f"no section of {row.check.id} has a public page")
+        raise InputError(f"{', '.join(map(sections.label, cited))} has no public page")
     after = urls.index(view.last_link) + 1 if view.last_link in urls else 0
-    browse(view, urls[after % len(urls)])
-
-
-def browse(view: "ViewApp", url: str) -> None:
-    view.last_link = url
-    # Without a desktop, the browser found would be a text one that takes over the terminal.
-    if sys.platform == "darwin" or any(map(os.getenv, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
-        threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
-        view.say(f"Opening {url}")
-    else:
-        view.copy_to_clipboard(url)
-        view.say(f"Copied {url}")
-
-
-def copy(view: "ViewApp", text: str) -> None:
-    view.copy_to_clipboard(text)
-    view.say(f"Copied {counted(len(text.splitlines()), 'line')}.")
+    view.browse(urls[after % len(urls)])

@@ -6,24 +6,28 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 
 from meshwatch.model.errors import InputError, Missing, Unusable
 from meshwatch.model.text import printable, redact
 from meshwatch.tui.app import ViewApp
-from meshwatch.tui.turns import run_screen
+from meshwatch.tui.event_loops import run_screen
+from meshwatch.tui.terminal import this_terminal
+from meshwatch.tui.textual_private import read_keys_as
 
 # The engine's thread computes in long stretches. At Python's 5 ms, a key waits for many of them.
-_SWITCH_SECONDS = 0.0005
+_SWITCH_SECONDS = 0.0002
 _SCREEN_SECONDS = 3.0
 _PATIENT_SECONDS = 2.0
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def show(app: ViewApp) -> int:
+def show(make_app: Callable[..., ViewApp]) -> int:
     """Run the view to its end and give the exit code. Raises InputError if it cannot start."""
-    if not (sys.stdin.isatty() and sys.stderr.isatty()):
-        raise InputError("the view needs a terminal; `meshwatch watch` and `run` do not")
+    terminal = this_terminal()
+    read_keys_as(terminal.encoding)
+    app = make_app(terminal=terminal)
     sys.setswitchinterval(_SWITCH_SECONDS)
     # Textual cannot end while its terminal is stalled or gone.
     last_resort = threading.Timer(_SCREEN_SECONDS, _abandon, [app])

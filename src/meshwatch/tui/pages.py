@@ -8,54 +8,59 @@ from rich.text import Text
 
 from meshwatch.engine import clock
 from meshwatch.model.errors import InputError
-from meshwatch.model.result import Status
 from meshwatch.model.text import clock_time, counted
 from meshwatch.model.timeline import Marker
 from meshwatch.reports.text import describe_parts
-from meshwatch.tui import actions, ink
-from meshwatch.tui.frame import Frame
-from meshwatch.tui.ink import BLANK, Part, field, heading, line, wrapped
+from meshwatch.tui import styled
+from meshwatch.tui.header import alerts, next_step, verdict_words
 from meshwatch.tui.keys import ACTIONS
-from meshwatch.tui.lines import Page
-from meshwatch.tui.masthead import alerts, verdict_words
+from meshwatch.tui.screen import ViewScreen
 from meshwatch.tui.source import Source
+from meshwatch.tui.styled import BLANK, Part, field, heading, line, wrapped
+from meshwatch.tui.widgets import TextPane
 
 _MARKERS_SHOWN = 20
-_STATUSES = {
-    Status.PASS: "Every assertion held.",
-    Status.FAIL: "The target broke a rule.",
-    Status.ERROR: "No verdict could be reached.",
-    Status.SKIP: "A prerequisite is missing.",
-    Status.NOT_VALIDATED: "Our credential, SDK or adapter cannot be used.",
-}
-_NOTES = {
+_STATES = {
+    "✓ pass": "Every assertion held.",
+    "✗ fail": "The target broke a rule.",
+    "! error": "No verdict could be reached.",
+    "? not-validated": "Our credential, SDK or adapter cannot be used.",
+    "○ skip": "A prerequisite is missing.",
+    "✗ lost": "What was on the mesh before the deploy is gone.",
+    "○ lost": "The baseline has it passing, and it is now skipped.",
+    "▲ slow": "It passes, but its part is much slower than before the marker.",
+    "▲ drift": "Its exchange is not one of the recorded wire snapshots.",
+    "· stale": "It passed, but too long ago, or before an outage, to speak for now.",
     "↻": "It is running.",
     "▁▂█·": "Its latest runs: a pass, a slow pass, a red, a skip.",
-    "stale": "Too old, or from before an outage, to speak for now.",
-    "flapping": "It has changed sides and back since the last marker.",
-    "drift": "Its exchange is not one of the recorded wire snapshots.",
-    "lost": "The baseline has it passing, and it is now skipped.",
+}
+_QUALIFIERS = {
+    "passes now": "The verdict still rests on this earlier run, until the next marker.",
     "known": "The baseline records this red.",
+    "waived": "You have waived the rule that it breaks.",
+    "in the roll": "A broker's restart explains it, and it will run again.",
+    "flapping": "It has changed sides and back since the last marker.",
     "built-in": "It tested meshwatch's own agent, adapter or resolver.",
     "deferred": "Held back by a quota or the budget.",
     "throttled": "The mesh asked us to slow down.",
+    "on request": "It does not loop here, and runs only when you rerun it.",
 }
 
 
-class Reading(Frame):
+class TextScreen(ViewScreen):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self._page = Page("page")
+        self._page = TextPane("page")
 
     @property
-    def body(self) -> Page:
+    def body(self) -> TextPane:
         return self._page
 
     def action_copy(self) -> None:
-        actions.copy(self.view, self._page.plain())
+        self.view.copy(self._page.plain())
 
 
-class HelpScreen(Reading):
+class HelpScreen(TextScreen):
     def on_mount(self) -> None:
         self._page.write(self._help)
 
@@ -65,14 +70,13 @@ class HelpScreen(Reading):
             keys = " ".join(self.view.keys.shown(name))
             yield from wrapped(line(action.help), width, (f"{keys:<16} ", "bold"))
         yield line((f"{'1 2 3 4':<17}", "bold"), "Steps, Envelopes, Diff, History")
-        yield from (BLANK, heading("Rows"))
-        for status, meaning in _STATUSES.items():
-            yield from wrapped(line(meaning), width, ink.fitted(ink.status_word(status), 17))
-        for word, meaning in _NOTES.items():
-            yield from field(word, meaning, width, 17)
+        for title, meanings in ("States", _STATES), ("Qualifiers", _QUALIFIERS):
+            yield from (BLANK, heading(title))
+            for word, meaning in meanings.items():
+                yield from field(word, meaning, width, 17)
 
 
-class InfoScreen(Reading):
+class InfoScreen(TextScreen):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self._markers: list[Marker] = []
@@ -92,7 +96,11 @@ class InfoScreen(Reading):
                 self._page.write(self._info)
 
     def _info(self, width: int) -> Iterator[Text]:
-        for label, text in (verdict_words(self.source, clock.now()), *alerts(self.source)):
+        verdict = self.source.verdict(clock.now())
+        told: list[tuple[Part, Part]] = [verdict_words(self.source, verdict)]
+        if advice := next_step(self.source, self.view.keys, verdict):
+            told.append((("→", "accent"), advice))
+        for label, text in (*told, *alerts(self.source)):
             yield from wrapped(line(text), width, line(label, " "))
         yield BLANK
         for name, values in self._facts():
@@ -108,17 +116,22 @@ class InfoScreen(Reading):
         up = [f"{it.name} {it.version}" for it in board.servers if it.name not in board.down]
         yield "brokers", [*up, *((f"{name} cannot be reached", "fail") for name in board.down)]
         if facts := board.facts:
-            yield "wire", [f"{facts.dialect.name} ({facts.dialect_source})"]
+            yield "wire", [facts.wire]
             yield "release", filter(None, [facts.release])
             yield "parts", filter(None, [describe_parts(facts)])
         yield "builds", (f"{subject}: {build}" for subject, build in board.builds.items())
+        yield "fleet", [str(board.fleet)] if board.fleet else []
+        yield "slow", map(str, board.verdict.slow)
         if not cover:
+            yield "sweeps", [str(board.sweep.number)] if board.sweep else []
             today, held = board.spent.today, board.spent.held
             yield (
                 "spent",
-                [f"{counted(today.messages, 'message')}, {ink.size(today.bytes)} in 24 h"],
+                [f"{counted(today.messages, 'message')}, {styled.size(today.bytes)} in 24 h"],
             )
             yield "held", [f"{count} {kind}" for kind, count in held.items()] or ["nothing"]
             yield "baseline", [str(board.baseline.path)] if board.baseline else []
+            waivers = board.baseline.waivers.items() if board.baseline else ()
+            yield "waived", (f"{rule}: {ruling.reason}" for rule, ruling in waivers)
             yield "history", [str(board.history.path or "in memory")] if board.history else []
-        yield "markers", (f"{clock_time(it.at)} {it.text}" for it in reversed(self._markers))
+        yield "timeline", (f"{clock_time(it.at)} {it.text}" for it in reversed(self._markers))

@@ -1,4 +1,4 @@
-"""nats-py, made fit to judge a broker with. The overrides rely on the pinned release."""
+"""nats-py, made fit to judge a broker with. Only this file uses its private parts."""
 
 import asyncio
 import base64
@@ -7,21 +7,42 @@ import re
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, cast
 
-import aiohttp
 from nats.aio.client import Client, Srv
-from nats.aio.transport import TcpTransport, WebSocketTransport
+from nats.aio.transport import Transport
 
+from meshwatch.model.addresses import conceal, reveal
 from meshwatch.model.text import brief
 from meshwatch.protocol.credentials import Credential
 from meshwatch.protocol.keys import KeyPair
+from meshwatch.wire.channels import Channel, TcpChannel, WebSocketChannel
 from meshwatch.wire.errors import Refused, Unreachable
+from meshwatch.wire.failures import explain, raise_if_ours
+from meshwatch.wire.tls import certificate_name, usable
 
 _CLOSE_SECONDS = 0.5
+REFUSAL = re.compile("authorization violation|authentication (exp|rev)", re.I)
 
 # Whatever nats-py logs also reaches us as a closed connection, and would scribble on the view.
 logging.getLogger("nats").addHandler(logging.NullHandler())
+
+
+@dataclass(frozen=True)
+class Handshake:
+    """What really happened as a connection was made."""
+
+    peer: tuple[str, int] | None = None
+    tls: str | None = None
+    """Its version, or None if the connection is in the clear."""
+    tls_first: bool = False
+    certificate_name: str | None = None
+    certificate_expires: float | None = None
+    broker_has_tls: bool = False
+    """False where only a proxy in front of it has."""
+    login_sent: bool = False
+    sent_bytes: int = 0
 
 
 class Connection(Client):
@@ -35,9 +56,10 @@ class Connection(Client):
     ) -> None:
         super().__init__()
         self._on_message, self._on_error, self._on_close = on_message, on_error, on_close
-        self._cause: BaseException | None = None
+        self._channel: Channel | None = None
         self.lame_duck = asyncio.Event()
         self.advertised: object = None
+        self.handshake = Handshake()
 
     async def open(
         self,
@@ -46,6 +68,53 @@ class Connection(Client):
         tls: ssl.SSLContext | None,
         seconds: float,
     ) -> None:
+        """Raises Refused or Unreachable, or OSError if the fault is this machine's."""
+        url, name = conceal(url), certificate_name(tls, url)
+        self._channel = channel = WebSocketChannel() if url.startswith("ws") else TcpChannel()
+        try:
+            async with asyncio.timeout(seconds):
+                await channel.open(reveal(url), lambda: usable(tls), name)
+                await self._log_in(login, seconds)
+        except BaseException as error:
+            await self.shut()
+            if not isinstance(error, Exception):
+                raise
+            raise_if_ours(error)
+            if REFUSAL.search(str(error)):
+                raise Refused(f"{url} refused the connection: {brief(str(error))}") from None
+            silent = channel.peer and not channel.greeted and url.startswith("nats:")
+            hint = "; if it wants TLS first, use tls://" if silent else ""
+            raise Unreachable(f"cannot reach {url}: {explain(error)}{hint}", "broker") from None
+        finally:
+            self.handshake = self._describe(channel, name, login)
+
+    async def shut(self) -> None:
+        """Close within a bounded time, even when the broker is frozen."""
+        closing = asyncio.ensure_future(self._close_quietly())
+        try:
+            await asyncio.wait([closing], timeout=_CLOSE_SECONDS)
+        finally:
+            closing.cancel()
+            if self._channel is not None:
+                await self._channel.abort()
+
+    @property
+    def info(self) -> dict[str, Any]:
+        return self._server_info
+
+    @property
+    def next_sid(self) -> int:
+        """The number that the next subscription will have."""
+        return self._sid + 1
+
+    async def announce(self, subject: str, size: int) -> None:
+        await self._send_command(f"PUB {subject} {size}\r\n".encode())
+        await self._flush_pending()
+
+    async def ping(self, pong: "asyncio.Future[Any]") -> None:
+        await self._send_ping(pong)
+
+    async def _log_in(self, login: Credential | KeyPair | None, seconds: float) -> None:
         options: dict[str, Any] = {}
         if login is not None:
             key = login.key if isinstance(login, Credential) else login
@@ -54,84 +123,43 @@ class Connection(Client):
                 options["user_jwt_cb"] = login.jwt.encode
             else:
                 self._public_nkey = key.public
-        if tls is not None and not url.startswith("ws://"):
-            self._private_tls = tls
-        try:
-            async with asyncio.timeout(seconds):
-                await self.connect(
-                    [url],
-                    name="meshwatch",
-                    allow_reconnect=False,
-                    max_reconnect_attempts=1,
-                    reconnect_time_wait=0,
-                    connect_timeout=int(seconds) + 1,
-                    pending_size=-1,  # Else a frozen broker blocks publish past any timeout.
-                    error_cb=self._remember,
-                    lame_duck_mode_cb=self._announce_lame_duck,
-                    **options,
-                )
-            if not self.is_connected:
-                raise ConnectionError("it hung up during the handshake")
-        except BaseException as error:
-            await self.shut()
-            if not isinstance(error, Exception):
-                raise
-            cause = error if isinstance(error, TimeoutError) else self._cause or error
-            if re.search("authorization violation|authentication (exp|rev)", str(cause), re.I):
-                raise Refused(f"{url} refused the connection: {brief(str(cause))}") from None
-            raise Unreachable(f"cannot reach {url}: {explain(cause)}", "broker") from None
+        await self.connect(
+            ["nats://channel.invalid"],  # It is open already.
+            name="meshwatch",
+            allow_reconnect=False,
+            connect_timeout=int(seconds) + 1,
+            pending_size=-1,  # Else a frozen broker blocks publish past any timeout.
+            error_cb=_ignore,
+            lame_duck_mode_cb=self._announce_lame_duck,
+            **options,
+        )
+        if not self.is_connected:
+            raise ConnectionError("it does not speak NATS")
 
-    async def shut(self) -> None:
-        """Close within a bounded time, even when the broker is frozen."""
-        transport = self._transport
-        closing = asyncio.ensure_future(self._close_quietly())
-        try:
-            await asyncio.wait([closing], timeout=_CLOSE_SECONDS)
-        finally:
-            closing.cancel()
-            if isinstance(transport, TcpTransport) and transport._bare_io_writer is not None:
-                # Beneath any TLS, whose own abort crashes once closed on Python 3.11.2.
-                transport._bare_io_writer.transport.abort()
-            elif isinstance(transport, WebSocketTransport) and transport._client is not None:
-                await transport._client.close()
-
-    @property
-    def info(self) -> dict[str, Any]:
-        return self._server_info
-
-    _private_tls: ssl.SSLContext | None = None
-
-    @property
-    def ssl_context(self) -> ssl.SSLContext:
-        # Not passed as `tls=`, which would demand TLS of a nats:// broker that offers none.
-        return self._private_tls or ssl.create_default_context()
+    def _describe(self, channel: Channel, name: str, login: object) -> Handshake:
+        expiry = channel.certificate.get("notAfter")
+        demanded = bool(self.info.get("auth_required"))
+        return Handshake(
+            peer=channel.peer,
+            tls=channel.tls_version,
+            tls_first=channel.tls_first,
+            certificate_name=name if channel.tls_version else None,
+            certificate_expires=ssl.cert_time_to_seconds(expiry) if expiry else None,
+            broker_has_tls=bool(self.info.get("tls_required") or self.info.get("tls_available")),
+            login_sent=demanded and login is not None and "nonce" in self.info,
+            sent_bytes=channel.sent_bytes,
+        )
 
     async def _close_quietly(self) -> None:
         with suppress(Exception):
             await self.close()
 
-    async def _remember(self, error: Exception) -> None:
-        self._cause = error
-
     async def _announce_lame_duck(self) -> None:
         self.lame_duck.set()
 
     async def _connect_to_server(self, s: Srv) -> None:
-        s.reconnects = 1  # Spends the one retry that nats-py insists on.
-        if s.uri.scheme not in ("ws", "wss"):
-            await super()._connect_to_server(s)
-            return
-        self._transport = transport = WebSocketTransport()
-        guard = aiohttp.TraceConfig()
-        guard.on_request_redirect.append(_refuse_redirect)
-        guard.freeze()
-        transport._client.trace_configs.append(guard)
-        self._transport_encrypted = s.uri.scheme == "wss"
-        patience = self.options["connect_timeout"]
-        if self._transport_encrypted:
-            await transport.connect_tls(s.uri, self.ssl_context, 0, patience)
-        else:
-            await transport.connect(s.uri, 0, patience)
+        self._transport = cast(Transport, self._channel)
+        self._transport_encrypted = True  # The channel has seen to TLS, if there is to be any.
 
     async def _process_msg(
         self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes
@@ -164,27 +192,5 @@ class Connection(Client):
             self._on_close()
 
 
-async def _refuse_redirect(*_: object) -> None:
-    raise ConnectionError("it redirects elsewhere, and only named addresses are contacted")
-
-
-def explain(error: BaseException) -> str:
-    """Why a connection failed, in an operator's words."""
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        error = error.certificate_error
-    elif isinstance(error, aiohttp.ClientConnectorError):
-        error = error.os_error
-    elif isinstance(error.__cause__, ssl.SSLError):
-        error = error.__cause__
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"bad certificate: {error.verify_message} (name a private CA with --ca-file)"
-    if isinstance(error, ssl.SSLError):
-        reason = (error.reason or str(error)).lower().replace("_", " ")
-        if re.search("certificate|unknown ca", reason):
-            return f"it refused our client certificate ({reason}); see --cert-file"
-        return f"the TLS handshake failed: {reason}"
-    if isinstance(error, TimeoutError):
-        return "it did not answer in time"
-    if isinstance(error, ConnectionRefusedError):
-        return "connection refused"
-    return brief(str(error) or type(error).__name__, 200)
+async def _ignore(error: Exception) -> None:
+    """A failed login raises, and a later failure closes the connection."""

@@ -1,12 +1,15 @@
 """Every way in which talking to a mesh can go wrong, kept apart so that none passes for another."""
 
 from meshwatch.protocol.credentials import Operation
+from meshwatch.spec.rule import Rule
 
 
 class WireError(Exception):
-    def __init__(self, message: str, part: str | None = None) -> None:
+    def __init__(self, message: str, part: str | None = None, rule: Rule | None = None) -> None:
         super().__init__(message)
         self.part = part
+        self.rule = rule
+        """The rule that a silence or a bad answer breaks, where that is known."""
 
 
 class Unreachable(WireError):

@@ -4,14 +4,17 @@ import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 
 import aiohttp
 
+from meshwatch.model.addresses import reveal
 from meshwatch.model.text import Secret, brief
 from meshwatch.protocol.jsontext import Json, encode, parse_object
-from meshwatch.wire.connection import explain
-from meshwatch.wire.errors import BadAnswer, Throttled, Unreachable
+from meshwatch.wire.errors import BadAnswer, Silence, Throttled, Unreachable
+from meshwatch.wire.failures import explain, raise_if_ours
 from meshwatch.wire.tap import Tap
+from meshwatch.wire.tls import usable
 
 MAX_BODY_BYTES = 1024 * 1024
 
@@ -20,6 +23,7 @@ MAX_BODY_BYTES = 1024 * 1024
 class Response:
     status: int
     body: bytes
+    date: str | None = None
 
     @cached_property
     def json(self) -> Json:
@@ -61,32 +65,39 @@ class Http:
             sent["Authorization"] = f"Bearer {bearer.reveal()}"
         data = b"" if body is None else encode(body)
         exchange = f"{method} {url}"
-        self._session = self._session or aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())
-        self._tap.record("out", "http", part, exchange, data)
-        received = bytearray()
+        seconds = self._tap.patience if within is None else within
+        received, progress = bytearray(), SimpleNamespace(connected=False)
         try:
-            async with (
-                self._tap.waiting(f"an answer to {exchange}", within, part),
-                self._session.request(
-                    method,
-                    url,
-                    data=data or None,
-                    headers=sent,
-                    allow_redirects=False,
-                    ssl=self._tls or True,
-                ) as response,
-            ):
-                async for chunk in response.content.iter_any():
-                    received += chunk
-                    if len(received) > limit:
-                        raise BadAnswer(f"the answer to {exchange} is over {limit} bytes", part)
+            with self._tap.exchange(0 if method == "GET" else seconds):
+                self._tap.record("out", "http", part, exchange, data)
+                async with (
+                    self._tap.waiting(f"an answer to {exchange}", seconds, part),
+                    self._open().request(
+                        method,
+                        reveal(url),
+                        data=data or None,
+                        headers=sent,
+                        allow_redirects=False,
+                        ssl=usable(self._tls) if url.startswith("https:") else True,
+                        trace_request_ctx=progress,
+                    ) as response,
+                ):
+                    async for chunk in response.content.iter_any():
+                        received += chunk
+                        if len(received) > limit:
+                            raise BadAnswer(f"the answer to {exchange} is over {limit} bytes", part)
+        except Silence:
+            if progress.connected:
+                raise
+            raise Unreachable(f"cannot reach {url}: no connection in {seconds:g} s", part) from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise_if_ours(error)
             raise Unreachable(f"cannot reach {url}: {explain(error)}", part) from None
         self._tap.record("in", "http", part, exchange, bytes(received), status=response.status)
         if response.status == 429:
             wait = response.headers.get("Retry-After", "")
             raise Throttled(f"{exchange} answered 429", int(wait[:9]) if wait.isdecimal() else None)
-        return Response(response.status, bytes(received))
+        return Response(response.status, bytes(received), response.headers.get("Date"))
 
     async def get(self, url: str, *, part: str = "door") -> Response:
         return await self.request("GET", url, part=part)
@@ -97,3 +108,16 @@ class Http:
     async def close(self) -> None:
         if self._session is not None:
             await self._session.close()
+
+    def _open(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            trace = aiohttp.TraceConfig()
+            trace.on_request_headers_sent.append(_note_connected)
+            jar = aiohttp.DummyCookieJar()
+            self._session = aiohttp.ClientSession(cookie_jar=jar, trace_configs=[trace])
+        return self._session
+
+
+async def _note_connected(_: object, context: SimpleNamespace, __: object) -> None:
+    """Only a request that got out can go unanswered."""
+    context.trace_request_ctx.connected = True

@@ -1,17 +1,60 @@
 """The few JetStream calls that the protocol needs, spelled as a narrow credential allows them."""
 
+import re
+import time
+from contextlib import suppress
+
+from meshwatch.protocol import envelope, subjects
+from meshwatch.protocol.dialect import V0_3
 from meshwatch.protocol.jsontext import Json, dig, encode, parse_object
-from meshwatch.wire.errors import BadAnswer
+from meshwatch.protocol.keys import KeyPair
+from meshwatch.wire.errors import BadAnswer, NotGranted, Silence
 from meshwatch.wire.link import Delivery, Link
 
 STREAM_NOT_FOUND = 10059
 CONSUMER_NOT_FOUND = 10014
+_PROBE_SECONDS = 2
+_ASK_AGAIN_SECONDS = 60
+
+_domains: dict[str, tuple[str | None, float]] = {}
+"""By broker id: where the mesh's streams are, and until when we take that as known."""
+
+
+async def api(link: Link) -> str:
+    """The subject that the mesh's JetStream answers under. Through a leaf, it names a domain."""
+    server = link.server
+    if server.jetstream and server.jetstream_domain is None:
+        return "$JS.API"
+    domain, until = _domains.get(server.id, (None, 0))
+    if time.monotonic() >= until:
+        domain = await _find_domain(link)
+        _domains[server.id] = domain, time.monotonic() + (86400 if domain else _ASK_AGAIN_SECONDS)
+    return "$JS.API" if domain in (None, server.jetstream_domain) else f"$JS.{domain}.API"
+
+
+async def _find_domain(link: Link) -> str | None:
+    """The stream that keeps events names its domain as it acknowledges one."""
+
+    async def ask(subject: str, data: bytes) -> object:
+        with suppress(Silence, NotGranted):
+            answer = await link.request(subject, data, within=_PROBE_SECONDS, tapped=False)
+            return dig(parse_object(answer.data), "domain")
+        return None
+
+    payload = {"domain": "conformance", "event_type": "domain_probe", "data": {}}
+    event = envelope.build("emit", KeyPair.generate(), V0_3, payload=payload)
+    home = await ask(subjects.event("conformance", "domain_probe"), encode(event))
+    if not isinstance(home, str) or not re.fullmatch(r"[\w-]{1,64}", home):
+        return None
+    # A broker with no JetStream of its own may be in the cluster that has it.
+    within_reach = not link.server.jetstream and await ask("$JS.API.INFO", b"") == home
+    return None if within_reach else home
 
 
 async def call(link: Link, verb: str, body: Json | None = None) -> Json:
     """Ask `$JS.API.<verb>`. A refusal comes back as the answer's `error`."""
     data = b"" if body is None else encode(body)
-    delivery = await link.request(f"$JS.API.{verb}", data, part="broker")
+    delivery = await link.request(f"{await api(link)}.{verb}", data, part="broker")
     answer = parse_object(delivery.data)
     if answer is None:
         raise BadAnswer(f"JetStream's answer to {verb} is not a JSON object", "broker")
@@ -42,7 +85,7 @@ async def pull(link: Link, stream: str, name: str, wait: float = 0) -> Delivery 
     """The consumer's next message, or None if none comes within `wait` seconds."""
     patience = {"expires": int(wait * 10**9)} if wait else {"no_wait": True}
     delivery = await link.request(
-        f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{name}",
+        f"{await api(link)}.CONSUMER.MSG.NEXT.{stream}.{name}",
         encode({"batch": 1, **patience}),
         within=wait + link.tap.patience,
         part="broker",

@@ -14,12 +14,13 @@ from nats.aio.subscription import Subscription as NatsSubscription
 from nats.errors import Error as NatsError
 from nats.errors import MaxPayloadError
 
+from meshwatch.model.addresses import conceal
 from meshwatch.model.mesh import Server
 from meshwatch.model.text import brief
 from meshwatch.protocol import subjects
 from meshwatch.protocol.credentials import Credential, Operation
 from meshwatch.protocol.keys import KeyPair
-from meshwatch.wire.connection import Connection
+from meshwatch.wire.connection import REFUSAL, Connection, Handshake
 from meshwatch.wire.errors import (
     BadAnswer,
     Flooded,
@@ -33,6 +34,8 @@ from meshwatch.wire.tap import Tap
 MAX_PENDING_MESSAGES = 10_000
 MAX_PENDING_BYTES = 32 * 1024 * 1024
 NO_RESPONDERS = 503
+_MOST_LINGERING = 48
+_ANSWER_AFTER_CANCEL_SECONDS = 1.0
 _DENIAL = re.compile(r'permissions violation for (publish|subscription) to "(.*?)"', re.I)
 
 
@@ -51,7 +54,7 @@ class Subscription:
         self, link: "Link", callback: Callable[[Delivery], None] | None, tapped: bool
     ) -> None:
         self.tapped = tapped
-        self.handles: list[NatsSubscription] = []
+        self.handles: list[tuple[int, NatsSubscription]] = []
         self._link = link
         self._callback = callback
         self._pending: deque[Delivery] = deque()
@@ -111,6 +114,7 @@ class Link:
         self._inbox_prefix = inbox_prefix
         self._credential: Credential | None = None
         self._subscriptions: dict[int, Subscription] = {}
+        self._lingering: deque[Subscription] = deque()
         self._activity = asyncio.Event()
         self._connection = Connection(self._received, self._server_complained, self._lost)
         self.lame_duck = self._connection.lame_duck
@@ -118,9 +122,10 @@ class Link:
     async def open(
         self, url: str, login: Credential | KeyPair | None, tls: ssl.SSLContext | None = None
     ) -> "Link":
-        """Connect with a credential, a bare key or nothing. Raises Refused or Unreachable."""
+        """Connect with a credential, a bare key or nothing. Raises Refused or Unreachable, or
+        OSError if the fault is this machine's. After a refusal, `server` is known all the same."""
+        url = conceal(url)
         self._credential = login if isinstance(login, Credential) else None
-        self.server = _introduce(url, {})
         try:
             await self._connection.open(url, login, tls, self.tap.patience)
         except WireError as error:
@@ -129,7 +134,9 @@ class Link:
         except asyncio.CancelledError:
             self.tap.interrupted = f"a connection to {url}"
             raise
-        self.server = _introduce(url, self._connection.info)
+        finally:
+            self.server = _introduce(url, self._connection.info)
+            self.tap.sent_bytes += self.handshake.sent_bytes
         self.tap.record("in", "note", self.label, "connected", url.encode())
         return self
 
@@ -137,10 +144,44 @@ class Link:
         self.closed.set()
         await self._connection.shut()
 
+    async def release(self) -> bool:
+        """Forget this piece of work. Gives whether the link is fit to `lend` to another."""
+        for subscription in set(self._subscriptions.values()):
+            await self.unsubscribe(subscription)
+        try:
+            await self.barrier()  # Or a denial still on its way would reach the next borrower.
+        except WireError:
+            return False
+        self.server_errors.clear()
+        return self.failure is None and not (self.closed.is_set() or self.lame_duck.is_set())
+
+    def lend(self, tap: Tap, label: str) -> "Link":
+        self.tap, self.label = tap, label
+        tap.record("in", "note", label, "connected", self.server.url.encode())
+        return self
+
     @property
     def advertised(self) -> object:
         """The broker's latest word on its cluster's addresses, to notice a change by."""
         return self._connection.advertised
+
+    @property
+    def handshake(self) -> Handshake:
+        return self._connection.handshake
+
+    @property
+    def credential(self) -> Credential | None:
+        return self._credential
+
+    @property
+    def expelled(self) -> bool:
+        """Whether the broker said that it was ending our login. Any other loss may be ours."""
+        return any(map(REFUSAL.search, self.server_errors))
+
+    @property
+    def was_reset(self) -> bool:
+        """Whether it was lost with no reason from the broker."""
+        return self.lost and all(map(_denial, self.server_errors))
 
     def new_inbox(self) -> str:
         return f"{self._inbox_prefix}.{os.urandom(12).hex()}"
@@ -170,8 +211,7 @@ class Link:
         the size and not our client. The link is of no use afterwards."""
         self._preflight("publish", subject)
         self.tap.record("out", "note", self.label, subject, f"announces {size} bytes".encode())
-        await self._connection._send_command(f"PUB {subject} {size}\r\n".encode())
-        await self._connection._flush_pending()
+        await self._connection.announce(subject, size)
 
     async def subscribe(
         self,
@@ -184,31 +224,43 @@ class Link:
         for pattern in patterns:
             self._preflight("subscribe", pattern)
             # Registered first: nats-py numbers subscriptions in turn and may yield in between.
-            self._subscriptions[self._connection._sid + 1] = subscription
+            self._subscriptions[sid := self._connection.next_sid] = subscription
             try:
-                subscription.handles.append(await self._connection.subscribe(pattern))
+                subscription.handles.append((sid, await self._connection.subscribe(pattern)))
             except (NatsError, OSError):
                 raise self._gone() from None
         return subscription
 
     async def unsubscribe(self, subscription: Subscription) -> None:
         while subscription.handles:
-            handle = subscription.handles.pop()
-            self._subscriptions.pop(handle._id, None)
+            sid, handle = subscription.handles.pop()
+            self._subscriptions.pop(sid, None)
             with suppress(NatsError, OSError):
                 await handle.unsubscribe()
 
     async def request(
-        self, subject: str, data: bytes, *, within: float | None = None, part: str | None = None
+        self,
+        subject: str,
+        data: bytes,
+        *,
+        within: float | None = None,
+        part: str | None = None,
+        tapped: bool = True,
+        lingers: bool = False,
     ) -> Delivery:
-        """The first message on a fresh reply subject."""
+        """The first message on a fresh reply subject. One that `lingers` stays open for a while,
+        so that the tap sees a second answer."""
         reply = self.new_inbox()
-        replies = await self.subscribe(reply)
+        replies = await self.subscribe(reply, tapped=tapped)
         try:
-            await self.publish(subject, data, reply=reply)
-            delivery = await replies.next(f"an answer on {subject}", within, part)
+            with self.tap.exchange(_ANSWER_AFTER_CANCEL_SECONDS):
+                await self.publish(subject, data, reply=reply, tapped=tapped)
+                delivery = await replies.next(f"an answer on {subject}", within, part)
         finally:
-            await replies.close()
+            if lingers:
+                self._lingering.append(replies)
+            if not lingers or len(self._lingering) > _MOST_LINGERING:
+                await (self._lingering.popleft() if lingers else replies).close()
         if delivery.status == NO_RESPONDERS:
             raise NoResponders(f"nothing answers on {subject}", part)
         return delivery
@@ -244,7 +296,7 @@ class Link:
         pong.add_done_callback(lambda _: self._activity.set())
         if not self.closed.is_set():
             with suppress(NatsError, OSError):
-                await self._connection._send_ping(pong)
+                await self._connection.ping(pong)
         await self.until(pong.done)
 
     def _preflight(self, operation: Operation, subject: str) -> None:
@@ -304,4 +356,6 @@ def _introduce(url: str, info: dict[str, object]) -> Server:
         max_payload=limit if isinstance(limit, int) else 0,
         advertised=tuple(brief(it, 200) for it in others) if isinstance(others, list) else (),
         cluster=brief(info["cluster"], 80) if info.get("cluster") else None,
+        jetstream=info.get("jetstream") is True,
+        jetstream_domain=brief(info["domain"], 80) if info.get("domain") else None,
     )

@@ -22,7 +22,8 @@ async def serve(
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
     try:
-        await web.TCPSite(runner, LOOPBACK, port).start()
+        # Bound here, since asyncio passes over a socket that it cannot make.
+        await web.SockSite(runner, socket.create_server((LOOPBACK, port))).start()
         yield f"http://{LOOPBACK}:{runner.addresses[0][1]}"
     finally:
         await runner.cleanup()

@@ -6,13 +6,14 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 from meshwatch.model.result import Message, Traffic
 from meshwatch.model.text import REDACTED, Secret, printable, redact
 from meshwatch.protocol import envelope
 from meshwatch.protocol.jsontext import parse_object
 from meshwatch.wire.errors import Silence
+from meshwatch.wire.waiting import end_tasks, uninterrupted
 
 MAX_MESSAGES = 2000
 MAX_BODY = 32 * 1024
@@ -39,6 +40,8 @@ class Tap:
         self._seq = 0
         self._secrets: list[Secret] = []
         self._began = time.monotonic()
+        self._in_flight: dict[asyncio.Future[None], float] = {}
+        self._winding_down = False
 
     @property
     def elapsed_ms(self) -> float:
@@ -112,6 +115,33 @@ class Tap:
         """Keep a look and its answers as evidence, but out of wire snapshots."""
         for seq in look:
             self.messages[seq] = replace(self.messages[seq], incidental=True)
+
+    @contextmanager
+    def exchange(self, worth: float) -> Iterator[None]:
+        """A request that may create something, whose answer `wind_down` waits `worth` s for."""
+        if self._winding_down:
+            raise asyncio.CancelledError
+        over = asyncio.get_running_loop().create_future()
+        self._in_flight[over] = time.monotonic() + worth
+        try:
+            yield
+        finally:
+            del self._in_flight[over]
+            over.set_result(None)
+
+    async def wind_down(self, work: "asyncio.Future[Any]") -> None:
+        """Cancel `work`, but let the requests that are out be answered first, and start no more.
+
+        An answer may name a thing to journal, and a clean-up could overtake an unanswered request.
+        """
+        self._winding_down = True
+        try:
+            if self._in_flight and not work.done():
+                left = max(self._in_flight.values()) - time.monotonic()
+                await uninterrupted(asyncio.wait(list(self._in_flight), timeout=left))
+        finally:
+            self._winding_down = False
+            await end_tasks([work])
 
     @asynccontextmanager
     async def waiting(

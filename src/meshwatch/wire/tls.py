@@ -1,35 +1,99 @@
-"""The target's own trust settings."""
+"""Whom we trust over TLS, and the certificate that we show."""
 
 import ssl
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from urllib.parse import urlsplit
 
-from meshwatch.model.errors import InputError
+from meshwatch.model.errors import InputError, is_exhaustion
 from meshwatch.model.target import Target
+
+MAX_PEM_BYTES = 8 * 1024 * 1024
+
+
+class Trust(ssl.SSLContext):
+    """The system's authorities and a target's own. It verifies as Go and Node do, and not with
+    the strictness of Python 3.13, which rejects a CA made with openssl's defaults."""
+
+    names: dict[str, str]
+    """The name to verify at an address that was advertised as a number."""
+    _target: Target
+    _loaded: object
+
+    @classmethod
+    def of(cls, target: Target) -> "Trust":
+        trust = cls(ssl.PROTOCOL_TLS_CLIENT)
+        trust.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        trust.load_default_certs()
+        trust.names, trust._target, trust._loaded = {}, target, None
+        trust.load_files()
+        return trust
+
+    def load_files(self) -> None:
+        """Again only if they have changed, so that a rotated certificate is picked up."""
+        ca, certificate, key = self._target.ca_file, self._target.cert_file, self._target.key_file
+        if key and not certificate:
+            raise InputError("a client key needs its certificate: set --cert-file")
+        stamps = [_stamp(path) for path in (ca, certificate, key) if path]
+        if stamps == self._loaded:
+            return
+        try:
+            if ca:
+                # Bundles often carry comments, in any language.
+                with ca.open(encoding="ascii", errors="ignore") as file:
+                    self.load_verify_locations(cadata=file.read(MAX_PEM_BYTES))
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(f"cannot use the CA file {ca}: {_why(error)}") from None
+        try:
+            if certificate:
+                # Tried aside, since a failure would spoil the one in use. The empty password
+                # keeps an encrypted key from prompting on the terminal.
+                for context in ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), self:
+                    context.load_cert_chain(certificate, key, password="")
+        except OSError as error:
+            raise InputError(
+                f"cannot use the client certificate {certificate}: {_why(error)}"
+            ) from None
+        self._loaded = stamps
 
 
 def tls_context(target: Target) -> ssl.SSLContext | None:
     """None where the system's defaults apply."""
-    if target.key_file and not target.cert_file:
-        raise InputError("a client key needs its certificate: set --cert-file")
-    if not (target.ca_file or target.cert_file):
-        return None
-    context = ssl.create_default_context()
+    return Trust.of(target) if target.ca_file or target.cert_file or target.key_file else None
+
+
+def usable(context: ssl.SSLContext | None) -> ssl.SSLContext:
+    """What to connect with now."""
+    if isinstance(context, Trust):
+        with suppress(InputError):  # Files in the midst of a rotation; the last good ones stay.
+            context.load_files()
+    return context or _system_trust()
+
+
+def certificate_name(context: ssl.SSLContext | None, url: str) -> str:
+    names = context.names if isinstance(context, Trust) else {}
+    return names.get(url) or urlsplit(url).hostname or ""
+
+
+@cache
+def _system_trust() -> Trust:
+    return Trust.of(Target())
+
+
+def _stamp(path: Path) -> tuple[int, int]:
     try:
-        if target.ca_file:
-            context.load_verify_locations(cadata=target.ca_file.read_text("utf-8-sig"))
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"cannot use the CA file {target.ca_file}: {_why(error)}") from None
-    try:
-        if target.cert_file:
-            # An empty password, or an encrypted key would prompt on the terminal.
-            context.load_cert_chain(target.cert_file, target.key_file, password="")
+        status = path.stat()
     except OSError as error:
-        raise InputError(
-            f"cannot use the client certificate {target.cert_file}: {_why(error)}"
-        ) from None
-    return context
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if path.is_char_device() or status.st_size > MAX_PEM_BYTES:
+        raise InputError(f"{path} is not a PEM file within the limit of 8 MB")
+    return (0, 0) if path.is_fifo() else (status.st_ino, status.st_mtime_ns)
 
 
 def _why(error: Exception) -> str:
+    if is_exhaustion(error):
+        raise error
     if isinstance(error, OSError) and not isinstance(error, ssl.SSLError):
         return str(error.strerror)
     return "it is not PEM, or its key is missing, encrypted or another certificate's"

@@ -1,8 +1,10 @@
 """Waits that asyncio lacks."""
 
 import asyncio
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Awaitable, Iterable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 async def first_of(*signs: asyncio.Event, within: float | None = None) -> None:
@@ -22,3 +24,16 @@ async def end_tasks(tasks: Iterable["asyncio.Future[Any]"], again_after: float =
     """Cancel until they end: on Python 3.11, nats-py can swallow a cancellation."""
     while running := [task for task in tasks if task.cancel()]:
         await asyncio.wait(running, timeout=again_after)
+
+
+async def uninterrupted(work: Awaitable[T]) -> T:
+    """A cancel takes effect only once `work`, which must be bounded, has ended."""
+    task, cancelled = asyncio.ensure_future(work), False
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            cancelled = True
+    if cancelled:
+        raise asyncio.CancelledError from (None if task.cancelled() else task.exception())
+    return task.result()

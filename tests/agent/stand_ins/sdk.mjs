@@ -38,11 +38,31 @@ function genuine(envelope) {
   return verify(null, covered("envelope", envelope), key, Buffer.from(envelope.sig ?? "", "base64url"));
 }
 
+const EXTENSION = (name) => `https://agentmessaging.ai/extensions/${name}/v1`;
+const NUMBERS = {
+  TaskNotFound: -32001, TaskNotCancelable: -32002, UnsupportedOperation: -32004,
+  MethodNotFound: -32601, InvalidParams: -32602,
+};
+const refusal = (code, details) => ({ code, message: code, retryable: false, details });
+const a2aError = (name) => refusal(`${name}Error`, { a2a: { code: NUMBERS[name] } });
+export const budgetInsufficient = () => refusal("BUDGET_INSUFFICIENT");
+const ADMITS_ON_A2A = true;
+const FETCHES_FILES = false;
+
+function canceled({ reason }) {
+  if (reason !== "superseded") throw refusal("INVALID_ENVELOPE");
+  return { status: "canceled", reason };
+}
+
 export class AgentMesh {
   #handlers = [];
   #offerings = {};
   #streams = {};
   #seen = new Set();
+  #plain = {};
+  #served;
+  #tasks = {};
+  a2a = { serve: (handler, options) => (this.#served = { handler, ...options }) };
 
   static async connect(url, { authenticator, nkeySeed, nodeSeed, requireNamed }) {
     if (requireNamed !== false) throw new Error("an unnamed agent sends nothing");
@@ -87,8 +107,17 @@ export class AgentMesh {
       const { from: to, id: in_reply_to, task_id } = request;
       const respond = (payload, subject = `mesh.agent.${to}.inbox`) =>
         this.#send(subject, "respond", { to, in_reply_to, task_id, payload });
-      const { offering, config } = request.payload;
-      (config?.stream ? this.#streams : this.#offerings)[offering](request, respond);
+      const { offering, config, a2a } = request.payload;
+      const answer = (members) =>
+        this.#send(`mesh.agent.${to}.inbox`, "respond", { v: request.v, to, in_reply_to, ...members });
+      if (FETCHES_FILES) for (const { uri } of request.payload.files ?? []) fetch(uri).catch(() => {});
+      try {
+        if (a2a) answer({ payload: { a2a: this.#operate(request, a2a, skills) } });
+        else if (offering === "task.cancel") respond(canceled(request.payload.input));
+        else (config?.stream ? this.#streams : this.#offerings)[offering](request, respond);
+      } catch (error) {
+        answer({ error });
+      }
     });
     const vouch = { node: this.node.id, agent: this.agentId, expires_at: "2999-01-01T00:00:00Z" };
     const node = { id: this.node.id, attestation: signed("vouch", vouch, this.node) };
@@ -100,9 +129,61 @@ export class AgentMesh {
     });
   }
 
-  onRequest(offering, handler) {
-    this.#offerings[offering] = (envelope, respond) =>
+  #operate(envelope, { method, params }, skills) {
+    if (["task_id", "context_id", "budget", "artifacts"].some((it) => it in envelope)) {
+      throw refusal("INVALID_ENVELOPE");
+    }
+    const mine = Object.values(this.#tasks).filter((it) => it.creator === envelope.from);
+    if (method === "ListTasks") return { result: { tasks: mine.map((it) => it.task) } };
+    const id = params.id ?? params.message?.taskId;
+    if (!id && !params.message) throw a2aError("MethodNotFound");
+    if (!id) return this.#work(envelope, method, params.message, skills);
+    const own = mine.find((it) => it.task.id === id);
+    if (!own) throw a2aError("TaskNotFound");
+    if (method === "GetTask") return { result: own.task };
+    if (method !== "CancelTask") throw a2aError("UnsupportedOperation");
+    if (own.task.artifacts) throw a2aError("TaskNotCancelable");
+    if (params.metadata?.[EXTENSION("cancel")].reason !== "superseded") throw a2aError("InvalidParams");
+    own.change({ status: { state: "TASK_STATE_CANCELED" }, metadata: params.metadata });
+    const result = { statusUpdate: { taskId: id, status: own.task.status } };
+    const payload = { a2a: { result, streamId: own.opening, seq: 1, final: true } };
+    this.#send(`mesh.task.${id}.stream`, "respond", { v: "0.4.0", to: own.creator, payload });
+    return { result: own.task };
+  }
+
+  #work(envelope, method, message, skills) {
+    const { offering } = message.metadata[EXTENSION("offering")];
+    if (!skills.some((it) => it.id === offering)) throw a2aError("InvalidParams");
+    if (ADMITS_ON_A2A) (this.#served ?? this.#plain[offering]).admit({ call: { offering } });
+    if (!this.#served) {
+      const parts = [{ data: this.#plain[offering].handler(message.parts[0].data, { envelope }) }];
+      return { result: { message: { messageId: randomUUID(), role: "ROLE_AGENT", parts } } };
+    }
+    const task = { id: randomUUID(), contextId: message.contextId };
+    let seq = 0;
+    const change = (members) => {
+      const payload = { a2a: { result: { task: Object.assign(task, members) }, seq: seq++ } };
+      this.#send(`mesh.task.${task.id}.update`, "respond", { v: "0.4.0", to: envelope.from, payload });
+    };
+    const startTask = ({ state }) => {
+      this.#tasks[task.id] = { task, change, creator: envelope.from, opening: envelope.id };
+      change({ status: { state } });
+      return {
+        artifact: (it) => change({ artifacts: [it] }),
+        complete: () => change({ status: { state: "TASK_STATE_COMPLETED" } }),
+      };
+    };
+    const said = this.#served.handler(message, { envelope, offering, startTask });
+    const numbered = method === "SendMessage" ? {} : { streamId: envelope.id, seq: 0 };
+    return { result: said.role ? { message: said } : { task }, ...numbered };
+  }
+
+  onRequest(offering, handler, { admit }) {
+    this.#plain[offering] = { handler, admit };
+    this.#offerings[offering] = (envelope, respond) => {
+      admit();
       respond({ status: "completed", output: handler(envelope.payload.input, { envelope }) });
+    };
   }
 
   onStreamRequest(offering, handler) {

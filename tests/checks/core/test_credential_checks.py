@@ -4,21 +4,29 @@ import asyncio
 import json
 import re
 import time
+from itertools import cycle
+from urllib.parse import urlsplit
 
 import pytest
 from aiohttp import web
 
-from meshwatch.checks import guests
-from meshwatch.checks.access import Access
-from meshwatch.checks.attempt import attempt
-from meshwatch.checks.catalogue import all_checks
-from meshwatch.checks.check import Quota
-from meshwatch.checks.session import Session
+from meshwatch.checks.base.access import Access
+from meshwatch.checks.base.session import Session
+from meshwatch.checks.check import Footprint
+from meshwatch.checks.core import c20_live_revocation
+from meshwatch.checks.harness import survey
+from meshwatch.checks.harness.attempt import attempt
+from meshwatch.checks.harness.catalogue import all_checks
+from meshwatch.checks.support import guests
+from meshwatch.checks.support.rooms import OurRoom
 from meshwatch.lab import permissions
+from meshwatch.lab.parts import brokers
 from meshwatch.lab.parts.credentials import MonitorCredential
 from meshwatch.lab.parts.keychain import Keychain
 from meshwatch.lab.parts.registry import Registry
 from meshwatch.lab.stage import Lab
+from meshwatch.model.check_info import Quota
+from meshwatch.model.errors import Missing
 from meshwatch.model.result import Cause, Status
 from meshwatch.protocol import doors
 from meshwatch.protocol.credentials import Credential
@@ -26,6 +34,7 @@ from meshwatch.protocol.keys import SEED_PATTERN, KeyPair
 from meshwatch.protocol.manifest import manifest
 from meshwatch.wire import jetstream
 from meshwatch.wire.serving import reserve_port, serve
+from tests.network import listening
 from tests.support import run_check, run_checks, target_of
 
 IDS = ("c08", "c10", "c17", "c19", "c20", "c22", "c24", "c24b", "t03")
@@ -196,3 +205,64 @@ async def test_a_credential_fault_is_live_and_mends(lab):
     for broken, status in (True, Status.FAIL), (False, Status.PASS):
         await lab.switch("credential-hears-peers", broken=broken)
         assert (await run_check(target, "t03")).status is status
+
+
+async def test_c19_waits_out_the_brokers_search_for_an_unknown_account(monkeypatch):
+    monkeypatch.setattr(brokers, "ACCOUNT_SEARCH", "1.9s")
+    async with Lab() as lab:
+        result = await run_check(target_of(lab, patience=1.5), "c19")
+    assert result.status is Status.PASS, result.detail
+
+
+async def test_c10_passes_when_each_connection_lands_on_another_broker():
+    async def copy(reader, writer):
+        while data := await reader.read(1 << 16):
+            writer.write(data)
+        writer.close()
+
+    async def balance(reader, writer):
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", next(ports))
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+    async with Lab(nodes=3) as lab, listening(balance, "nats") as url:
+        ports = cycle(urlsplit(node.url).port for node in lab.part(brokers.Brokers).nodes)
+        result = await run_check(target_of(lab, urls=(url,)), "c10")
+    assert result.status is Status.PASS, result.detail
+
+
+async def test_c10_keeps_one_room_id_and_reclaims_a_room_that_a_crash_left(lab, monkeypatch):
+    async def lose_the_room(ours):
+        ours.entry.settle()
+        raise Missing("a crash")
+
+    with monkeypatch.context() as patched:
+        patched.setattr(OurRoom, "reclaim", lose_the_room)
+        first = await run_check(target_of(lab), "c10")
+    assert lab.census()["rooms"] == 1
+    second = await run_check(target_of(lab), "c10")
+    assert (second.status, lab.census()["rooms"]) == (Status.PASS, 0)
+    bodies = " ".join(it.body for it in (*first.messages, *second.messages))
+    assert len(set(re.findall(r"mesh:rooms:(\w+)", bodies))) == 1
+
+
+@pytest.mark.parametrize("label", ["revoked", "spared"])
+async def test_a_connection_that_we_lost_is_no_cut_to_c20(lab, monkeypatch, label):
+    revoke = c20_live_revocation.revoke
+
+    async def reset_first(access, key, signer):
+        for link in (it for it in access.links if it.label == label):
+            link._lost()
+        return await revoke(access, key, signer)
+
+    monkeypatch.setattr(c20_live_revocation, "revoke", reset_first)
+    result = await run_check(target_of(lab), "c20")
+    assert result.cause is Cause.UNREACHABLE, result.detail
+
+
+async def test_a_round_of_the_looping_checks_fits_the_doors_limit_for_a_minute():
+    knocking = (it for it in all_checks().values() if Quota.HTTP in it.costs)
+    ids = [it.id for it in knocking if it.footprint is not Footprint.LASTING]
+    async with Lab("server") as lab:
+        results = await run_checks(target_of(lab), *ids)
+    sent = [it for result in results.values() for it in result.messages if it.direction == "out"]
+    assert sum(it.kind == "http" for it in sent) + survey.COSTS[Quota.HTTP] <= 30

@@ -1,10 +1,10 @@
 import pytest
 
-from meshwatch.checks.attempt import attempt
-from meshwatch.checks.catalogue import all_checks
+from meshwatch.checks.base.session import Session
 from meshwatch.checks.context import Context
 from meshwatch.checks.core.c01b_durable_events import consumer_name
-from meshwatch.checks.session import Session
+from meshwatch.checks.harness.attempt import attempt
+from meshwatch.checks.harness.catalogue import all_checks
 from meshwatch.lab.faults import all_faults
 from meshwatch.lab.parts import presence
 from meshwatch.lab.parts.admission import Admission

@@ -46,8 +46,8 @@ async def test_the_resolver_program_passes_as_an_outside_resolver(lab):
     ("script", "detail"),
     [
         ("exec sleep 60", "in vain"),
-        ("exit 1", "gives a verdict"),
-        ("""echo '{"resolved": false}'""", "control"),
+        ("exit 1", "gave no verdict"),
+        ("""echo '{"resolved": false}'""", "a sound card did not resolve"),
     ],
 )
 async def test_a_resolver_that_does_nothing_is_red(script, detail):

@@ -2,15 +2,16 @@
 
 import pytest
 
-from meshwatch.checks.access import Access
-from meshwatch.checks.core.c10_rooms import Room
-from meshwatch.checks.session import Session
+from meshwatch.checks.base.access import Access
+from meshwatch.checks.base.session import Session
+from meshwatch.checks.support.rooms import descriptor
 from meshwatch.lab.parts import keychain
 from meshwatch.lab.parts.credentials import MonitorCredential
 from meshwatch.lab.stage import Lab
-from meshwatch.protocol import doors
+from meshwatch.protocol import doors, subjects
 from meshwatch.protocol.envelope import error_code
 from meshwatch.protocol.keys import KeyPair
+from meshwatch.protocol.signing import ROOM_TAG, sign_document
 from meshwatch.wire.errors import Throttled
 from tests.support import target_of
 
@@ -74,11 +75,15 @@ async def test_an_address_holds_three_leases(lab, access):
 
 async def test_a_tenant_holds_ten_rooms(lab, access):
     creator = await access.janitor(lab.part(MonitorCredential).rooms_creator)
-    rooms = [Room(f"room-{n:016}", creator.key) for n in range(11)]
-    codes = [error_code(await room.ask(creator, "provision")) for room in rooms]
-    assert codes == [None] * 10 + ["QUOTA_EXCEEDED"]
-    await rooms[0].ask(creator, "reclaim")
-    assert error_code(await rooms[-1].ask(creator, "provision")) is None
+    drafts = (descriptor(f"room-{n:016}", creator.key, "a room") for n in range(11))
+    rooms = [sign_document(draft, creator.key, ROOM_TAG) for draft in drafts]
+
+    async def ask(verb, room):
+        return error_code(await creator.call(subjects.rooms(verb), {"descriptor": room}))
+
+    assert [await ask("provision", room) for room in rooms] == [None] * 10 + ["QUOTA_EXCEEDED"]
+    await ask("reclaim", rooms[0])
+    assert await ask("provision", rooms[-1]) is None
 
 
 async def test_server_shape_takes_ten_key_revocations_an_hour():

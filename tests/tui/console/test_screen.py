@@ -5,7 +5,7 @@ import pytest
 from textual.app import App
 from textual.events import Paste
 
-from meshwatch.checks.session import Session
+from meshwatch.checks.base.session import Session
 from meshwatch.console.draft import PRESETS
 from meshwatch.console.transcript import MAX_LINES
 from meshwatch.lab.parts.registry import Registry
@@ -259,6 +259,7 @@ async def test_it_follows_until_the_user_scrolls_up():
         assert not user.sees("line 2001.")
 
 
+@pytest.mark.heavy
 async def test_a_flood_is_bounded_and_counted(lab):
     async with agent_on(lab, Flooding) as agent, operator_at(target_of(lab)) as user:
         await user.fill(preset="stream", address=agent.id, wait="60")

@@ -1,4 +1,4 @@
-"""Drives the Python SDK over the line protocol of docs/drivers.md.
+"""Drives the Python SDK over the line protocol of ../driver.py.
 
 It runs under the SDK's own interpreter, so it imports nothing of meshwatch. Its one optional
 argument is the folder that holds the `agentmesh` package.
@@ -18,7 +18,7 @@ class Unsupported(Exception):
     """The SDK has no way to do what was asked."""
 
 
-class Session:
+class SdkSession:
     def __init__(self, mesh: Any) -> None:
         self.mesh = mesh
         self.extras = [name for name in ("emit", "subscribe") if hasattr(mesh, name)]
@@ -74,19 +74,26 @@ def transport_options() -> dict[str, Any]:
     # A reconnect could go to a broker that the mesh advertises and nobody named.
     options: dict[str, Any] = {"allow_reconnect": False}
     authority, certificate = os.getenv("MESHWATCH_CA_FILE"), os.getenv("MESHWATCH_CERT_FILE")
-    if os.environ["MESH_URL"].startswith(("wss:", "tls:")) and (authority or certificate):
-        options["tls"] = ssl.create_default_context(cafile=authority)
+    how = os.getenv("MESHWATCH_TLS")
+    if how or os.environ["MESH_URL"].startswith(("wss:", "tls:")):
+        options["tls"] = trust = ssl.create_default_context()
+        trust.verify_flags &= ~ssl.VERIFY_X509_STRICT  # It rejects a CA with openssl's defaults.
+        if authority:
+            trust.load_verify_locations(authority)
         if certificate:
-            options["tls"].load_cert_chain(certificate, os.getenv("MESHWATCH_KEY_FILE"))
+            trust.load_cert_chain(certificate, os.getenv("MESHWATCH_KEY_FILE"))
+        if not os.environ["MESH_URL"].startswith("ws"):
+            options["tls_hostname"] = os.getenv("MESHWATCH_TLS_NAME")
+            options["tls_handshake_first"] = how == "first"
     return options
 
 
-async def start() -> Session:
+async def start() -> SdkSession:
     sys.path[:0] = sys.argv[1:]
     sdk = importlib.import_module("agentmesh")
     if os.environ["MESH_URL"].startswith("ws"):
         importlib.import_module("aiohttp")  # Without it the SDK would retry instead of saying so.
-    session = Session(
+    session = SdkSession(
         await sdk.connect(
             os.environ["MESH_URL"],
             jwt=os.environ["MESH_CREDS_JWT"],

@@ -1,7 +1,7 @@
-// Drives a build of the TypeScript SDK over the line protocol of docs/drivers.md.
+// Drives a build of the TypeScript SDK over the line protocol of ../driver.py.
 // Its one argument is the build's entry file. It needs nothing but Node.
 import { spawnSync } from "node:child_process";
-import { createPrivateKey, sign } from "node:crypto";
+import { createPrivateKey, randomUUID, sign } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { pathToFileURL } from "node:url";
@@ -50,15 +50,18 @@ function keepHttpToNamedHosts() {
   const { fetch } = globalThis;
   globalThis.fetch = async (resource, options) => {
     const { origin } = new URL(resource.url ?? resource);
-    if (!named.includes(origin)) throw new TypeError(`${origin} was not named, so it is not asked`);
-    return fetch(resource, { ...options, redirect: "error" });
+    if (named.includes(origin)) return fetch(resource, { ...options, redirect: "error" });
+    say("fetch", { url: origin });
+    throw new TypeError(`${origin} was not named, so it is not asked`);
   };
 }
+
+let sdk;
 
 async function connect() {
   if (!env.MESH_URL.startsWith("ws")) throw new Error("this SDK needs a ws:// or wss:// address");
   keepHttpToNamedHosts();
-  const sdk = await import(entry);
+  sdk = await import(entry);
   const AgentMesh = sdk.AgentMesh ?? sdk.default?.AgentMesh;
   if (!AgentMesh?.connect) throw new Error("the build exports no AgentMesh.connect");
   return AgentMesh.connect(env.MESH_URL, {
@@ -87,14 +90,34 @@ async function readStream(to, skill, input) {
   say("stream", outcome);
 }
 
-// Each command names the SDK method that it needs.
+const unaffordable = new Set();
+
+function admit(skill) {
+  if (unaffordable.has(skill)) throw sdk.budgetInsufficient({ amount_micro: 1, currency: "USD" });
+}
+
+// Once this is installed, the SDK gives it the 0.4 messages of every skill.
+const a2aHandler = (taskSkill) => ({ parts: [part] }, context) => {
+  const input = part.data ?? { text: part.text };
+  say("handled", { skill: context.offering, input, ...origin(context.envelope) });
+  const parts = [{ data: { ok: input } }];
+  if (context.offering !== taskSkill) return { messageId: randomUUID(), role: "ROLE_AGENT", parts };
+  const task = context.startTask({ state: "TASK_STATE_WORKING" });
+  if (!input.hold) {
+    task.artifact({ artifactId: "ok", parts });
+    task.complete();
+  }
+  return task;
+};
+
+// Each command names the SDK member that it needs.
 const commands = {
   register: ["register", async ({ skills = [], ...options }) => {
     for (const { id: skill } of skills) {
       agent.onRequest(skill, (input, context) => {
         say("handled", { skill, input, ...origin(context?.envelope) });
         return { ok: input };
-      });
+      }, { admit: () => admit(skill) });
     }
     await agent.register({ skills, ...options });
     // The SDK keeps which inbox it listens on in a member that only its types hide.
@@ -116,8 +139,12 @@ const commands = {
     });
   }],
   read_stream: ["requestStream", async ({ to, skill, input }) => void readStream(to, skill, input)],
+  serve_a2a: ["a2a", async ({ skill }) => {
+    agent.a2a.serve(a2aHandler(skill), { admit: (context) => admit(context.call?.offering) });
+  }],
+  refuse: ["budgetInsufficient", async ({ skill }) => void unaffordable.add(skill)],
 };
-const offered = Object.keys(commands).filter((name) => agent[commands[name][0]]);
+const offered = Object.keys(commands).filter((it) => agent[commands[it][0]] ?? sdk[commands[it][0]]);
 
 async function obey(name, members) {
   if (!offered.includes(name)) return { ok: false, unsupported: true, error: "the SDK lacks it" };

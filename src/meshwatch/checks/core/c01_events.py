@@ -8,17 +8,21 @@ That events are stored for replay is c01b's subject. Nothing here needs the regi
 """
 
 import asyncio
+from functools import partial
 
 from meshwatch.agent.client import Client
 from meshwatch.checks import needs
-from meshwatch.checks.agents import is_outside, launch_agent
 from meshwatch.checks.check import check
 from meshwatch.checks.context import Context
+from meshwatch.checks.support.agents import is_outside, launch_agent
+from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.model.errors import Unusable
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol import subjects
 from meshwatch.protocol.jsontext import Json, dig, encode
 from meshwatch.protocol.keys import KeyPair
+from meshwatch.spec import rules
+from meshwatch.spec.rule import Rule
 from meshwatch.wire.errors import Unreachable
 from meshwatch.wire.link import Link, Subscription
 
@@ -54,16 +58,22 @@ async def events(ctx: Context) -> str:
         sent[encode(await emitter.emit(domain, event_type, {"n": number}))] = event_type
 
     for pattern, subscription in local.items():
-        await expect_heard(ctx, f"`{pattern}`", subscription, sent, MATCHES[pattern])
-    reached = 0
+        rule = rules.EVENTS_REACH_MATCHING_SUBSCRIBERS
+        await expect_heard(ctx, rule, f"`{pattern}`", subscription, sent, MATCHES[pattern])
+    reached, rule = 0, rules.EVENTS_CROSS_BROKERS
+    if not others:
+        ctx.untested(rule, "the target has one broker")
     for name, subscription in filter(None, peers):
         try:
-            await expect_heard(ctx, f"`>` on {name}", subscription, sent, MATCHES[">"])
+            await expect_heard(ctx, rule, f"`>` on {name}", subscription, sent, MATCHES[">"])
             reached += 1
         except Unreachable as gone:
-            ctx.remark(f"delivery to another broker is untested: {gone}")
+            ctx.untested(rule, str(gone))
     if is_outside(ctx):
         await outside_agent(ctx, emitter, listener)
+    else:
+        for rule in (rules.AGENT_EVENTS_ARE_WELL_FORMED, rules.AGENT_HEARS_ITS_SUBSCRIPTIONS):
+            ctx.untested(rule, "no outside agent is named")
     across = f", here and on {reached} of {len(others)} other brokers" if others else ""
     return f"three patterns each heard their own events, intact{across}"
 
@@ -77,21 +87,27 @@ async def listen_at(
         await ctx.spread(link, emitter)
     except (Unreachable, Unusable) as error:
         # That broker's own run reports it.
-        ctx.remark(f"delivery to another broker is untested: {error}")
+        ctx.untested(rules.EVENTS_CROSS_BROKERS, str(error))
         return None
     return link.server.name, subscription
 
 
 async def expect_heard(
-    ctx: Context, who: str, subscription: Subscription, sent: dict[bytes, str], wanted: list[str]
+    ctx: Context,
+    rule: Rule,
+    who: str,
+    subscription: Subscription,
+    sent: dict[bytes, str],
+    wanted: list[str],
 ) -> None:
     heard: list[str] = []
     while wanted[-1] not in heard:
-        delivery = await subscription.next(f"an event to reach {who}", part="broker")
+        with blamed_on(rule):
+            delivery = await subscription.next(f"an event to reach {who}", part="broker")
         heard.append(sent.get(delivery.data, "an altered event"))
         if heard != wanted[: len(heard)]:
             break
-    ctx.expect_equal(f"{who} hears exactly its events", heard, wanted)
+    ctx.expect_equal(rule, heard, wanted, about=who)
 
 
 async def outside_agent(ctx: Context, emitter: Client, listener: Link) -> None:
@@ -107,10 +123,12 @@ async def outside_agent(ctx: Context, emitter: Client, listener: Link) -> None:
     await listener.barrier()
     payload = {"domain": outward, "event_type": "built", "data": {"n": 1}}
     await agent.command("emit", **payload)
-    delivery = await arrivals.next("the agent's event", part="agent")
-    event = emitter.verified(delivery, "the agent's event", "agent")
+    rule = rules.AGENT_EVENTS_ARE_WELL_FORMED
+    with blamed_on(rule):
+        delivery = await arrivals.next("the agent's event", part="agent")
+        event = emitter.verified(delivery, "the agent's event", "agent")
     seen = [event["type"], event["from"], {it: dig(event, "payload", it) for it in payload}]
-    ctx.expect_equal("the agent emits as itself", seen, ["emit", agent.id, payload], part="agent")
+    ctx.expect_equal(rule, seen, ["emit", agent.id, payload], part="agent")
 
     def labelled(event_type: str) -> Json:
         return {"domain": inward, "event_type": event_type, "data": {"is": event_type}}
@@ -119,16 +137,29 @@ async def outside_agent(ctx: Context, emitter: Client, listener: Link) -> None:
     await emitter.publish(subjects.event(inward, "built"), forged)
     await emitter.emit(**labelled("ignored"))
     marker = await emitter.emit(**labelled("built"))
-    for pattern in patterns:
-        await agent.report("the agent to hear", "event", pattern=pattern, envelope_id=marker["id"])
-    await agent.let_stragglers_in()
-    for pattern, wanted in patterns.items():
+    rule = rules.AGENT_HEARS_ITS_SUBSCRIPTIONS
+    with blamed_on(rule):
+        for pattern in patterns:
+            await agent.report(
+                "the agent to hear", "event", pattern=pattern, envelope_id=marker["id"]
+            )
+
+    async def forgeries_heard() -> int:
+        return sum(dig(it, "data", "is") == "forged" for it in agent.reports("event"))
+
+    await ctx.stays(
+        rules.AGENT_VERIFIES_SIGNATURES,
+        forgeries_heard,
+        0,
+        about="an altered event",
+        cites=[forged],
+        part="agent",
+    )
+
+    async def genuine_heard(pattern: str) -> list[str]:
         heard = [str(dig(it, "data", "is")) for it in agent.reports("event", pattern=pattern)]
-        ctx.expect(
-            f"the agent's `{pattern.removeprefix(f'{inward}.')}` hears exactly its genuine events",
-            sorted(heard) == sorted(wanted),
-            expected=wanted,
-            seen=heard,
-            forbidden="forged" in heard,
-            part="agent",
-        )
+        return sorted(it for it in heard if it != "forged")
+
+    for pattern, wanted in patterns.items():
+        look, about = partial(genuine_heard, pattern), f"`{pattern.removeprefix(f'{inward}.')}`"
+        await ctx.stays(rule, look, sorted(wanted), about=about, part="agent")

@@ -5,7 +5,8 @@ afterwards.
 
 Upstream counts a dead registry as refusing, forges a manifest that is invalid for other reasons
 too, and lets an agent pass that the forgeries crashed. Here the registry must answer with a
-refusal, and a genuine request follows the forgeries as a marker.
+refusal, and a genuine request follows the forgeries as a marker. In a loop the built-in agent is
+left out, since it says nothing of the mesh and the server keeps a record of each request.
 
 Ruling: §5.3 names `IDENTITY_MISMATCH`, but the SDKs drop a bad envelope without a word, as §22.7
 advises, so an agent may do either. The real registry answers a bad vouch with `UNAUTHORIZED`.
@@ -13,18 +14,27 @@ advises, so an agent may do either. The real registry answers a bad vouch with `
 
 from meshwatch.agent.client import Client
 from meshwatch.checks import needs
-from meshwatch.checks.agents import AgentUnderTest, expect_echo, launch_agent
+from meshwatch.checks.base.holdings import registration
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
-from meshwatch.checks.holdings import registration
+from meshwatch.checks.support.agents import (
+    AgentUnderTest,
+    expect_echo,
+    expect_not_taken,
+    is_outside,
+    launch_agent,
+)
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol import envelope, subjects
-from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.jsontext import Json
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.manifest import manifest
 from meshwatch.protocol.signing import NO_TAG, VOUCH_TAG, sign_document
+from meshwatch.spec import rules
+from meshwatch.spec.register import rules_of
 
 NAME = "c03-target"
+UNTAGGED = "an untagged signature"
 BAD_ENVELOPE = ("IDENTITY_MISMATCH", "INVALID_ENVELOPE")
 BAD_VOUCH = ("UNAUTHORIZED", "IDENTITY_MISMATCH", "INVALID_MANIFEST")
 
@@ -36,7 +46,7 @@ BAD_VOUCH = ("UNAUTHORIZED", "IDENTITY_MISMATCH", "INVALID_MANIFEST")
     under_test=UnderTest.SERVICE,
     needs=needs.MESH,
     footprint=Footprint.METERED,
-    every=60,
+    every=300,
     costs={Quota.SERVICE: 9},
     keys=2,
     part="registry",
@@ -46,6 +56,11 @@ async def signatures(ctx: Context) -> str:
     sender = await ctx.client("sender")
     entry = ctx.hold(registration, key)
     await try_registry(ctx, Client(sender.link, key, ctx.dialect))
+    if ctx.session.looping and not is_outside(ctx):
+        for rule in rules_of(ctx.check.id):
+            if rule.party == "agent":
+                ctx.untested(rule, "a loop sends nothing to the built-in agent")
+        return "the registry refused 2 forgeries, and took the genuine manifest"
     agent = await launch_agent(ctx, key)
     agent.holdings[registration.kind] = entry
     await agent.register(NAME)
@@ -56,23 +71,21 @@ async def signatures(ctx: Context) -> str:
 async def try_registry(ctx: Context, client: Client) -> None:
     genuine = manifest(client.id, ctx.node(), NAME, ctx.dialect)
     vouch = sign_document(genuine["node"]["attestation"], KeyPair.generate(), VOUCH_TAG)
-    answer = await client.register(genuine | {"node": genuine["node"] | {"attestation": vouch}})
-    expect_refusal(ctx, "a vouch that its node did not sign", answer, BAD_VOUCH)
+    unvouched = await client.register(genuine | {"node": genuine["node"] | {"attestation": vouch}})
     altered = client.build("register", genuine | {"name": "c03-before"}) | {"payload": genuine}
-    answer = await client.exchange(subjects.REGISTER, altered)
-    expect_refusal(ctx, "a registration altered after signing", answer, BAD_ENVELOPE)
-    ctx.expect_registered("the same manifest, genuine", await client.register(genuine))
-
-
-def expect_refusal(ctx: Context, what: str, answer: Json, codes: tuple[str, ...]) -> None:
-    ctx.expect(
-        f"the registry refuses {what}",
-        envelope.error_code(answer) in codes,
-        expected=codes[0],
-        seen=envelope.error_code(answer) or dig(answer, "payload", "status"),
-        forbidden="error" not in answer,
-        part="registry",
-    )
+    forged = await client.exchange(subjects.REGISTER, altered)
+    control = await client.register(genuine)
+    if "error" not in control or None in map(envelope.error_code, (unvouched, forged)):
+        ctx.refused(rules.VOUCH_IS_VERIFIED, unvouched, codes=BAD_VOUCH, control=control)
+        ctx.refused(
+            rules.SERVICES_VERIFY_SIGNATURES,
+            forged,
+            codes=BAD_ENVELOPE,
+            control=control,
+            about="a registration altered after signing",
+            cites=[altered],
+        )
+    ctx.expect_registered("the same manifest, genuine", control)
 
 
 async def try_agent(ctx: Context, agent: AgentUnderTest, sender: Client) -> int:
@@ -84,25 +97,23 @@ async def try_agent(ctx: Context, agent: AgentUnderTest, sender: Client) -> int:
         "a request altered after signing": request(3) | {"payload": request(-3)["payload"]},
         "a request signed by another key": envelope.sign(request(4), KeyPair.generate()),
     }
-    if not ctx.dialect.tolerates_untagged:
-        forgeries["an untagged signature"] = sign_document(request(5), sender.key, NO_TAG)
+    if ctx.applies(rules.AGENT_REFUSES_UNTAGGED):
+        forgeries[UNTAGGED] = sign_document(request(5), sender.key, NO_TAG)
 
     talk = await sender.converse()
     control, marker = request(1), request(6)
-    await expect_echo(ctx, talk, control, "control: a genuine request is answered")
+    answer = await expect_echo(ctx, talk, control, "control: a genuine request is answered")
+    ctx.expect_equal(rules.AGENT_SIGNS_ENVELOPES, answer.envelope["from"], agent.id, part="agent")
     for forgery in forgeries.values():
         await talk.send(forgery)
     await expect_echo(ctx, talk, marker, "it still answers after the forgeries")
-    await agent.until_quiet(marker)
+    await agent.until_handled(marker)
     for what, forgery in forgeries.items():
-        codes = [envelope.error_code(it.envelope) for it in talk.heard(forgery)]
-        taken = agent.runs(forgery) > 0 or None in codes
-        ctx.expect(
-            f"the agent refuses {what}",
-            not taken and all(code in BAD_ENVELOPE for code in codes),
-            expected=f"silence or {BAD_ENVELOPE[0]}",
-            seen="it was taken" if taken else codes or "silence",
-            forbidden=taken,
-            part="agent",
-        )
+        rule = rules.AGENT_REFUSES_UNTAGGED if what == UNTAGGED else rules.AGENT_VERIFIES_SIGNATURES
+        if await expect_not_taken(ctx, talk, forgery, rule, what, agent):
+            for said in talk.heard(forgery):
+                control, refusal = answer.envelope, said.envelope
+                ctx.refused(
+                    rule, refusal, codes=BAD_ENVELOPE, control=control, about=what, part="agent"
+                )
     return len(forgeries)

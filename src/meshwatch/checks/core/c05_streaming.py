@@ -1,7 +1,8 @@
 """The agent is tried at both ends of a stream. Asked for one, it opens it with `working`, sends
 every chunk in order, ends with a signed final chunk that counts them, and completes the task.
 Reading one, it gives exactly the genuine chunks, though three forgeries come between them:
-unsigned, altered, and signed by a stranger.
+unsigned, altered, and signed by a stranger. An outside agent must first pass over an accept, and a
+refusal that comes on its reply subject.
 
 Upstream would not miss a lost middle chunk, and its forgery is so malformed, and may come so late,
 that it stays invisible without any signature check. Here the forgeries are well formed, and travel
@@ -15,16 +16,20 @@ credential cannot replay a stream and must subscribe before it opens.
 from meshwatch.agent.client import Client, Conversation
 from meshwatch.agent.streams import StreamWriter
 from meshwatch.checks import needs
-from meshwatch.checks.agents import AgentUnderTest, launch_agent
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
+from meshwatch.checks.support.agents import AgentUnderTest, launch_agent
+from meshwatch.checks.support.blocks import aside, blamed_on
 from meshwatch.model.result import UnderTest
-from meshwatch.protocol import envelope, subjects
+from meshwatch.protocol import accept, envelope, subjects
+from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.jsontext import Json, dig, parse_object
 from meshwatch.protocol.keys import KeyPair
+from meshwatch.spec import rules
 from meshwatch.wire.link import Subscription
 
 CHUNKS = [{"word": word} for word in ("one", "two", "three")]
+_DECOY = "INPUT_INVALID"
 
 
 @check(
@@ -38,6 +43,7 @@ CHUNKS = [{"word": word} for word in ("one", "two", "three")]
     costs={Quota.SERVICE: 6},
     keys=2,
     leaves="two task records, for 7 days",
+    driven=True,
 )
 async def streaming(ctx: Context) -> str:
     agent = await launch_agent(ctx, ctx.identity())
@@ -46,7 +52,8 @@ async def streaming(ctx: Context) -> str:
     await agent.register("c05-streamer", ["count"])
     peer = await ctx.client("peer")
     talk = await peer.converse()
-    await agent_streams(ctx, agent, peer, talk)
+    with ctx.apart():
+        await agent_streams(ctx, agent, peer, talk)
     await agent_reads(ctx, agent, peer, talk)
     return "three chunks went each way in order, and three forgeries stayed out"
 
@@ -59,32 +66,40 @@ async def agent_streams(
     updates = await peer.link.subscribe(subjects.task_update(task))
     config = {"stream": True, "sign_chunks": True}
     request = peer.build_request(agent.id, "count", {"chunks": CHUNKS}, config, task_id=task)
-    opening = (await talk.ask(request, "the stream's opening")).envelope
+    with blamed_on(rules.STREAM_OPENS):
+        opening = (await talk.ask(request, "the stream's opening")).envelope
     status = opening.get("error") or dig(opening, "payload", "status")
-    ctx.expect_equal("the stream opens", status, "working")
+    ctx.expect_equal(rules.STREAM_OPENS, status, "working")
+    named = "a task id" if opening.get("task_id") else "no task id"
+    ctx.expect_equal(rules.LONG_WORK_OPENS_A_TASK, named, "a task id")
 
-    *chunks, final = received = await until_final(frames)
+    with blamed_on(rules.STREAM_ENDS_WITH_A_COUNT):
+        *chunks, final = received = await until_final(frames)
     ours = (agent.id, request["id"], task)
     strays = sum(
         (it.get("from"), it.get("in_reply_to"), it.get("task_id")) != ours
         for it in [opening, *received]
     )
-    ctx.expect_equal("no frame names another sender, request or task", strays, 0)
+    with ctx.apart():
+        ctx.expect_equal(rules.CHUNKS_NAME_THEIR_STREAM, strays, 0, about="frames that do not")
     seen = [[dig(it, "payload", "chunk_index"), dig(it, "payload", "data")] for it in chunks]
-    ctx.expect_equal("every chunk comes, in order", seen, list(map(list, enumerate(CHUNKS))))
+    with ctx.apart():
+        ctx.expect_equal(rules.CHUNKS_COME_IN_ORDER, seen, list(map(list, enumerate(CHUNKS))))
     signed = [it for it in chunks if "sig" in it]
-    if len(signed) < len(chunks):
-        ctx.remark("the agent does not honour `sign_chunks`, which it should")
+    ctx.expect_equal(rules.CHUNKS_SIGNED_ON_REQUEST, len(signed), len(chunks))
     invalid = sum(not envelope.verifies(it, ctx.dialect) for it in [*signed, final])
-    ctx.expect_equal("no signature is bad, nor is the final chunk's missing", invalid, 0)
+    with ctx.apart():
+        ctx.expect_equal(rules.FINAL_CHUNK_SIGNED, invalid, 0, about="missing or bad signatures")
     ending = [dig(final, "payload", name) for name in ("final", "status", "chunk_count")]
-    ctx.expect_equal("the final chunk ends and counts them", ending, [True, "completed", 4])
+    with ctx.apart():
+        ctx.expect_equal(rules.STREAM_ENDS_WITH_A_COUNT, ending, [True, "completed", 4])
 
     status = "working"
-    while status in ("submitted", "working"):
-        delivery = await updates.next("the task's completion", part="agent")
-        status = dig(peer.verified(delivery, "the task's update", "agent"), "payload", "status")
-    ctx.expect_equal("the task completes", status, "completed")
+    with blamed_on(rules.STREAM_COMPLETES_ITS_TASK):
+        while status in ("submitted", "working"):
+            delivery = await updates.next("the task's completion", part="agent")
+            status = dig(peer.verified(delivery, "the task's update", "agent"), "payload", "status")
+    ctx.expect_equal(rules.STREAM_COMPLETES_ITS_TASK, status, "completed")
 
 
 async def until_final(frames: Subscription) -> list[Json]:
@@ -101,30 +116,54 @@ async def agent_reads(
     ctx: Context, agent: AgentUnderTest, peer: Client, talk: Conversation
 ) -> None:
     await agent.command("read_stream", to=peer.id, skill="count", input={"chunks": CHUNKS})
-    delivery = await talk.other("the agent's request for a stream")
-    request = peer.verified(delivery, "the agent's request", "agent")
+    with blamed_on(rules.AGENT_ASKS_FOR_A_STREAM):
+        delivery = await talk.other("the agent's request for a stream")
+        request = peer.verified(delivery, "the agent's request", "agent")
     asked = [dig(request, "payload", "config", name) for name in ("stream", "sign_chunks")]
-    ctx.expect_equal("the agent asks for a stream of signed chunks", asked, [True, True])
+    ctx.expect_equal(rules.AGENT_ASKS_FOR_A_STREAM, asked, [True, True])
 
     writer = StreamWriter(peer, request)
     back = subjects.inbox(agent.id) if ctx.dialect.answers_at_inbox else delivery.reply
+    misled = await mislead(ctx, agent, peer, request, delivery.reply)
     await peer.publish(back, writer.opening())
     await writer.write(CHUNKS[0])
-    for forgery in forgeries(writer):
+    forged = forgeries(writer)
+    for forgery in forged:
         await peer.publish(writer.subject, forgery)
     for data in CHUNKS[1:]:
         await writer.write(data)
     await writer.end()
 
-    outcome = await agent.report("the agent to finish reading", "stream")
+    with blamed_on(rules.AGENT_READS_A_STREAM):
+        outcome = await agent.report("the agent to finish reading", "stream")
+    # The report is the whole of what its reader gave, so nothing can show later.
     read = outcome.get("chunks")
-    ctx.expect(
-        "the agent reads the genuine chunks and nothing else",
-        read == CHUNKS and not outcome.get("error"),
-        expected=CHUNKS,
-        seen=[read, outcome["error"]] if outcome.get("error") else read,
-        forbidden=isinstance(read, list) and any(dig(it, "forged") for it in read),
-    )
+    if misled:
+        seen = "believed" if _DECOY in str(outcome.get("error")) else "ignored"
+        ctx.expect_equal(rules.REQUESTER_IGNORES_THE_REPLY_SUBJECT, seen, "ignored")
+    believed = [it for it in read if dig(it, "forged")] if isinstance(read, list) else []
+    ctx.expect_equal(rules.AGENT_IGNORES_FORGED_CHUNKS, believed, [], cites=forged)
+    given = [read, outcome["error"]] if outcome.get("error") else read
+    ctx.expect_equal(rules.AGENT_READS_A_STREAM, given, CHUNKS)
+
+
+async def mislead(
+    ctx: Context, agent: AgentUnderTest, peer: Client, request: Json, reply: str
+) -> bool:
+    """Send what is not yet the answer. Gives whether it did."""
+    rule = rules.REQUESTER_IGNORES_THE_REPLY_SUBJECT
+    if not ctx.applies(rule):
+        return False
+    if not agent.outside:
+        ctx.untested(rule, "no outside agent is named")
+        return False
+    with aside(ctx):
+        if signal := accept.first_reply(request, peer.key, ctx.dialect):
+            await peer.publish(subjects.inbox(agent.id), signal)
+        if reply:
+            error = ProtocolError(_DECOY, f"{_DECOY}, on the reply subject").error
+            await peer.publish(reply, envelope.answer(request, peer.key, ctx.dialect, error=error))
+    return True
 
 
 def forgeries(writer: StreamWriter) -> list[Json]:

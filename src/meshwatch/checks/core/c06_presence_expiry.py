@@ -10,21 +10,25 @@ times: if this machine is too slow to ask in time, the check gives no verdict. A
 minute and a half.
 """
 
+from contextlib import suppress
+
 from meshwatch.checks import needs
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
-from meshwatch.checks.heartbeats import Pulse
-from meshwatch.checks.listings import Directory
+from meshwatch.checks.support.blocks import aside, blamed_on
+from meshwatch.checks.support.heartbeats import Pulse, look_up, presence_in
+from meshwatch.checks.support.listings import Directory
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol.jsontext import Json, dig
-from meshwatch.wire.errors import Throttled
+from meshwatch.spec import rules
+from meshwatch.wire.errors import NoResponders, Throttled
 
 # Times are fractions of the timeout. The first two add up to more than one.
 _SECOND_BEAT = 0.45
 _STILL_ONLINE = 0.6
 _EXPIRY_LOOKS = (0.45, 0.75, 1.4)
 _ROUNDS = 3
-_LOOKS = 4
+_LOOKS = 3
 
 
 @check(
@@ -36,7 +40,7 @@ _LOOKS = 4
     needs=[*needs.MESH, needs.part("presence")],
     footprint=Footprint.METERED,
     every=600,
-    costs={Quota.SERVICE: _LOOKS + 2 * _ROUNDS + len(_EXPIRY_LOOKS) + 4},
+    costs={Quota.SERVICE: 2 * _LOOKS + (3 + _LOOKS) * _ROUNDS + len(_EXPIRY_LOOKS) + 4},
     keys=1,
     deadline=300,
     leaves="one presence entry, reused by every run",
@@ -46,15 +50,10 @@ async def presence_expiry(ctx: Context) -> str:
     pulse, directory = Pulse(ctx, agent.link), Directory(ctx.node(), [agent])
     await ctx.register(agent, "c06-presence")
 
-    async def while_busy() -> Json | None:
-        await pulse.beat_if_due("busy")
-        return (await directory.find()).get(agent.id)
-
-    live = await ctx.eventually(
-        "the heartbeat to count", while_busy, lambda it: status(it) == "busy", looks=_LOOKS
-    )
-    ctx.expect_equal("discovery finds the agent", live is not None, True, part="registry")
-    ctx.expect_equal("it has the status that its node's heartbeat gave", status(live), "busy")
+    with aside(ctx), ctx.under(rules.DISCOVERY_LISTS_REGISTERED_AGENTS):
+        await ctx.eventually("discovery to find the agent", directory.find, bool, looks=_LOOKS)
+    with ctx.under(rules.HEARTBEAT_IS_RECORDED):
+        live = await until_shown(ctx, pulse, directory, agent.id, "busy")
 
     await expect_kept_online(ctx, pulse, directory, agent.id)
 
@@ -67,30 +66,63 @@ async def presence_expiry(ctx: Context) -> str:
             break
         ctx.tap.set_aside(asked)
     kept = "gone" if silent is None else "kept" if manifest(silent) == manifest(live) else "changed"
-    ctx.expect_equal("a silent node's agent keeps its manifest", kept, "kept", part="registry")
-    ctx.expect_equal("the silent node goes offline", status(silent), "offline")
-    seen = "listed" if agent.id in await directory.find(availability="online") else "left out"
-    ctx.expect_equal("the `online` filter leaves its agent out", seen, "left out", part="registry")
+    ctx.expect_equal(rules.MANIFEST_OUTLIVES_PRESENCE, kept, "kept", part="registry")
+    ctx.expect_equal(rules.SILENT_NODE_GOES_OFFLINE, status(silent), "offline")
+    with blamed_on(rules.DISCOVER_BY_AVAILABILITY):
+        online = await directory.find(availability="online")
+    expect_filtered(ctx, agent.id in online, False, "an offline node")
     return "heartbeats kept the node online; without them it went offline and its manifest stayed"
 
 
+async def until_shown(
+    ctx: Context, pulse: Pulse, directory: Directory, agent: str, availability: str
+) -> Json | None:
+    async def look() -> Json | None:
+        await pulse.beat_if_due(availability)
+        return (await directory.find()).get(agent)
+
+    return await ctx.eventually(
+        "the heartbeat to count", look, lambda it: status(it) == availability, looks=_LOOKS
+    )
+
+
 async def expect_kept_online(ctx: Context, pulse: Pulse, directory: Directory, agent: str) -> None:
+    rule = rules.HEARTBEAT_KEEPS_NODE_ONLINE
     for _ in range(_ROUNDS):
         await pulse.beat_if_due("busy")
         await ctx.grace(_SECOND_BEAT * pulse.timeout, "the time for the next heartbeat")
         with ctx.tap.look() as asked:
             await pulse.beat("online")
+            # A service that is behind must not pass for one that expires nodes early.
+            with aside(ctx), blamed_on(rule):
+                await until_shown(ctx, pulse, directory, agent, "online")
             await ctx.grace(_STILL_ONLINE * pulse.timeout, "most of the timeout to pass")
             seen = status((await directory.find()).get(agent))
-            listed = agent in await directory.find(availability="online")
+            with blamed_on(rules.DISCOVER_BY_AVAILABILITY):
+                listed = agent in await directory.find(availability="online")
         # Past the timeout, offline is the right answer and says nothing.
-        if (seen == "online" and listed) or pulse.now() - pulse.sent < pulse.timeout:
+        in_time = pulse.now() - pulse.sent < pulse.timeout
+        if (seen == "online" and listed) or (in_time and not await was_forgotten(ctx, pulse)):
             after = f"{_STILL_ONLINE * pulse.timeout:g} s after a heartbeat"
-            ctx.expect_equal(f"the node is online {after}", seen, "online")
-            ctx.expect_equal("control: the `online` filter finds it", listed, True, part="registry")
+            ctx.expect_equal(rule, seen, "online", about=after)
+            expect_filtered(ctx, listed, True, "an online node")
             return
         ctx.tap.set_aside(asked)
-    raise Throttled("this machine was too slow to ask within the presence timeout")
+    raise Throttled("presence restarted, or this machine was too slow to ask within its timeout")
+
+
+async def was_forgotten(ctx: Context, pulse: Pulse) -> bool:
+    """The server keeps presence in memory, so a restart loses a node until its next heartbeat."""
+    with aside(ctx), suppress(NoResponders):  # Servers of wire 0.2 have no lookup.
+        return presence_in(await look_up(pulse.node, pulse.node.id))["last_seen"] is None
+    return False
+
+
+def expect_filtered(ctx: Context, listed: bool, wanted: bool, about: str) -> None:
+    seen, expected = ("listed" if it else "left out" for it in (listed, wanted))
+    with ctx.apart():
+        rule = rules.DISCOVER_BY_AVAILABILITY
+        ctx.expect_equal(rule, seen, expected, about=f"`online`, and {about}", part="registry")
 
 
 def status(listing: Json | None) -> object:

@@ -1,30 +1,39 @@
 """An agent that asks for a guard gets one. An unregistered sender's request then never reaches it,
 live or through its mailbox, and that sender gets an ordinary `queued` acknowledgement. A registered
 sender's request is handled, and the agent's own answer comes back. All that still holds for the
-registered sender after the agent registers again.
+registered sender after the agent registers again. An outside agent must answer its guard on the
+reply subject, which shows only to a credential that may write to the guarded inbox.
 
 Upstream skips when the service is dead, takes a timeout for an acknowledgement, ignores the
 registered sender's answers and never unguards. A mesh without admission must be declared to lack
 it. The service drops a sender's messages past 12 an hour, and remembers for five minutes that a
-key was unregistered. So the anonymous key is always new, and when a key from the pool is dropped,
-a new registered key tries too: if that one gets through, the run counts as throttled.
+key was unregistered. So the anonymous key, which never registers, is always new. When a known key
+is dropped, a spare one tries too: if that one gets through, the run counts as throttled.
 """
 
 from meshwatch.agent.client import Answer, Client, Conversation
 from meshwatch.checks import needs
-from meshwatch.checks.agents import AgentUnderTest, launch_agent
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
+from meshwatch.checks.support.agents import AgentUnderTest, launch_agent
+from meshwatch.checks.support.blocks import aside, blamed_on
+from meshwatch.checks.support.guards import (
+    expect_acknowledged,
+    is_queued,
+    mailbox_subjects,
+    send_as_stranger,
+)
+from meshwatch.checks.support.members import expect_success
 from meshwatch.model.errors import Missing
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol import subjects
-from meshwatch.protocol.jsontext import Json, dig, parse_object
+from meshwatch.protocol.jsontext import Json, parse_object
 from meshwatch.protocol.keys import KeyPair
-from meshwatch.wire import jetstream
+from meshwatch.spec import rules
+from meshwatch.spec.rule import Rule
 from meshwatch.wire.errors import Silence, Throttled
-from meshwatch.wire.link import Subscription
 
-_KEYS = 2
+_SETTLING_SECONDS = 0.5
 _STATUS_CACHE_SECONDS = 300
 
 
@@ -38,143 +47,145 @@ _STATUS_CACHE_SECONDS = 300
     footprint=Footprint.METERED,
     every=660,
     costs={Quota.SERVICE: 17, Quota.ADMISSION: 2},
-    keys=_KEYS,
+    keys=2,
     deadline=120,
-    leaves="one presence entry, reused by every run",
+    leaves="one presence entry, reused by every run, and a marker for each of its three requests",
 )
 async def admission(ctx: Context) -> str:
     known, key = await ctx.client("senders"), ctx.identity()
-    door = Door(ctx, await launch_agent(ctx, key), Client(known.link, key, ctx.dialect))
+    guard = GuardedAgent(ctx, await launch_agent(ctx, key), Client(known.link, key, ctx.dialect))
     await ctx.register(known, "c07-known-sender")
-    await door.expect_guarded("the agent is guarded")
-    await door.watch()
+    await guard.expect_guarded(rules.REGISTERED_AGENTS_GET_A_GUARD)
+    await guard.watch()
     talk = await known.converse()
+    await guard.expect_answered_on_reply(talk)
 
-    stranger = door.new_sender()
-    anonymous = door.request(stranger, "anonymous")
+    stranger = Client(known.link, KeyPair.generate(), ctx.dialect)
+    anonymous = guard.request(stranger, "anonymous")
     acknowledgements = await send_as_stranger(ctx, stranger, anonymous)
-    await door.expect_admitted(talk, "known", "a registered sender gets the agent's answer")
-    door.expect_kept_out(anonymous, "the anonymous request before it never reached the agent")
-    delivery = await acknowledgements.next("the anonymous sender's acknowledgement")
-    said = stranger.verified(delivery, "the acknowledgement", "admission")
-    ctx.expect(
-        "the anonymous sender cannot tell that it was dropped",
-        is_queued(said) and said.get("in_reply_to") == anonymous["id"],
-        expected="its request acknowledged as queued",
-        seen="queued" if is_queued(said) else said.get("error") or said.get("payload"),
-    )
+    await guard.expect_admitted(talk, "known", rules.REGISTERED_SENDERS_ARE_RELAYED)
+    if await guard.keeps_out(anonymous):
+        with ctx.apart():
+            await expect_acknowledged(ctx, stranger, anonymous, acknowledgements)
 
-    await door.expect_guarded("it is still guarded after registering again")
-    await door.expect_admitted(talk, "known again", "the registered sender is still answered")
-    await door.agent.let_stragglers_in()
-    door.expect_kept_out(anonymous, "the anonymous request was dropped, not delayed")
+    await guard.expect_guarded(rules.GUARD_OUTLASTS_A_SECOND_REQUEST)
+    await guard.expect_admitted(talk, "known again", rules.GUARD_OUTLASTS_A_SECOND_REQUEST)
     return "an anonymous sender was dropped and acknowledged; a registered one was answered twice"
 
 
-class Door:
-    """The guarded agent, and what the service relays to it."""
+class GuardedAgent:
+    """The agent, and what the service relays to it."""
 
     def __init__(self, ctx: Context, agent: AgentUnderTest, as_agent: Client) -> None:
-        self.agent = agent
+        self._agent = agent
         self._ctx = ctx
         self._as_agent = as_agent
         self._link = as_agent.link
         self._relayed: list[Json | None] = []
 
-    def new_sender(self) -> Client:
-        return Client(self._link, KeyPair.generate(), self._ctx.dialect)
-
     def request(self, sender: Client, who: str) -> Json:
-        return sender.build_request(self.agent.id, "echo", {"who": who})
+        return sender.build_request(self._agent.id, "echo", {"who": who})
 
     async def watch(self) -> None:
         await self._link.subscribe(
-            subjects.guarded_inbox(self.agent.id),
+            subjects.guarded_inbox(self._agent.id),
             callback=lambda delivery: self._relayed.append(parse_object(delivery.data)),
         )
 
-    async def expect_guarded(self, requirement: str) -> None:
-        seen, part = "guarded", "admission"
-        if not await self.agent.register("c07-guarded", guarded=True):
+    async def expect_guarded(self, rule: Rule) -> None:
+        if not (taken := await self._agent.register("c07-guarded", guarded=True)):
             # Asking in the agent's stead tells whose fault it is.
-            answer = await self._as_agent.call(subjects.GUARD, {})
-            seen = f"a refusal: {answer.get('error') or answer.get('payload')}"
-            if dig(answer, "payload", "output", "guarded") is True:
-                seen, part = "an agent on its public inbox, though a guard is to be had", "agent"
-        self._ctx.expect_equal(requirement, seen, "guarded", part=part)
+            with self._ctx.under(rule):
+                answer = await self._as_agent.call(subjects.GUARD, {})
+            expect_success(self._ctx, rule, answer, {"output": {"ok": True, "guarded": True}})
+        seen = "guarded" if taken else "on its public inbox"
+        self._ctx.expect_equal(rules.AGENT_TAKES_ITS_GUARD, seen, "guarded", part="agent")
+        self._ctx.expect_equal(rule, seen, "guarded")
         await self._expect_mailbox_filtered()
 
-    async def expect_admitted(self, talk: Conversation, who: str, requirement: str) -> None:
-        request = self.request(talk.client, who)
-        answer = await self._ask(talk, request)
-        seen = answer.envelope.get("error") or answer.output
-        own = answer.envelope["from"] == self.agent.id
-        if not own and is_queued(answer.envelope) and request not in self._relayed:
-            seen = "the acknowledgement of a dropped request"
-            if self._ctx.session.pool(_KEYS):
-                await self._rule_out_throttling()
-        elif not own:
-            seen = "an answer that the agent did not sign"
-        part = "agent" if own else "admission"
-        self._ctx.expect_equal(requirement, seen, {"ok": {"who": who}}, part=part)
-        await self.agent.until_handled(request)
+    async def expect_answered_on_reply(self, talk: Conversation) -> None:
+        """In the guard's stead, since an answer that bypasses it reaches the sender too."""
+        ctx, rule = self._ctx, rules.GUARDED_ANSWERS_USE_THE_REPLY_SUBJECT
+        subject = subjects.guarded_inbox(self._agent.id)
+        if not (self._agent.outside and ctx.session.credential().permits("publish", subject)):
+            ctx.untested(rule, "it takes an outside agent and a grant on its guarded inbox")
+            return
+        with aside(ctx), blamed_on(rules.AGENT_TAKES_ITS_GUARD):
+            await talk.send(request := self.request(talk.client, "the guard"), subject)
+            answer = await talk.answer(request, "the agent's answer to its guard")
+        place = "the inbox" if answer.at_inbox else "the reply subject"
+        ctx.expect_equal(rule, place, "the reply subject", part="agent")
 
-    def expect_kept_out(self, request: Json, requirement: str) -> None:
-        relayed, handled = request in self._relayed, self.agent.runs(request)
-        self._ctx.expect(
-            requirement,
-            not relayed and not handled,
-            expected="dropped",
-            seen="relayed" if relayed else "handled, though not relayed" if handled else "dropped",
-            forbidden=True,
-            part="admission" if relayed else "agent",
+    async def expect_admitted(self, talk: Conversation, who: str, rule: Rule) -> None:
+        ctx, request = self._ctx, self.request(talk.client, who)
+        answer = await self._ask(talk, request, rule)
+        own = answer.envelope["from"] == self._agent.id
+        await self._link.barrier()
+        relayed = own or request in self._relayed
+        if not relayed and is_queued(answer.envelope):
+            await self._rule_out_throttling()
+        said = answer.envelope.get("error") or answer.output
+        ctx.expect(rule, relayed, expected="relayed", seen="relayed" if relayed else said)
+        signer = "the agent" if own else "another key"
+        ctx.expect_equal(rules.GUARD_PASSES_ANSWERS_BACK, signer, "the agent", about="its signer")
+        ctx.expect_equal(rules.AGENT_TAKES_ITS_GUARD, said, {"ok": {"who": who}}, part="agent")
+        await self._agent.until_handled(request)
+
+    async def keeps_out(self, request: Json) -> bool:
+        async def at_the_guard() -> str:
+            await self._link.barrier()
+            return "relayed" if request in self._relayed else "dropped"
+
+        async def at_the_agent() -> str:
+            bypassed = self._agent.runs(request) and request not in self._relayed
+            return "handled, though not relayed" if bypassed else "dropped"
+
+        rule, stays = rules.ANONYMOUS_SENDERS_ARE_DROPPED, self._ctx.stays
+        return await stays(rule, at_the_guard, "dropped", cites=[request]) and await stays(
+            rule, at_the_agent, "dropped", about="at the agent", cites=[request], part="agent"
         )
 
     async def _expect_mailbox_filtered(self) -> None:
-        stream = subjects.mailbox_stream(self.agent.id)
-        info = await jetstream.call(self._link, f"STREAM.INFO.{stream}")
-        if not isinstance(captured := dig(info, "config", "subjects"), list):
-            self._ctx.remark("the agent shows no mailbox, so what one captures is untested")
-            return
-        self._ctx.expect(
-            "its mailbox does not capture the unfiltered inbox",
-            not any(subjects.covers(str(it), subjects.inbox(self.agent.id)) for it in captured),
-            expected="only what admission relays",
-            seen=captured,
-        )
+        rule, inbox = rules.GUARDED_MAILBOX_HOLDS_ONLY_ADMITTED_MAIL, subjects.inbox(self._agent.id)
+        captured: list[object] | None = None
 
-    async def _ask(self, talk: Conversation, request: Json) -> Answer:
+        async def is_unfiltered() -> bool:
+            nonlocal captured
+            captured = await mailbox_subjects(self._as_agent)
+            return any(subjects.covers(str(it), inbox) for it in captured or ())
+
+        # The registry and admission both set the mailbox up, in either order.
+        if unfiltered := await is_unfiltered():
+            await self._ctx.grace(_SETTLING_SECONDS, "the mailbox to follow the guard")
+            unfiltered = await is_unfiltered()
+        if captured is None:
+            self._ctx.untested(rule, "the agent shows no mailbox")
+        else:
+            self._ctx.expect(rule, not unfiltered, expected="the guarded inbox", seen=captured)
+
+    async def _ask(self, talk: Conversation, request: Json, rule: Rule) -> Answer:
         try:
             return await talk.ask(request, "an answer through the guard")
         except Silence as silence:
-            ignored = request in self._relayed and not self.agent.runs(request)
-            raise Silence(str(silence), "agent" if ignored else "admission") from None
+            part = "admission"
+            if request in self._relayed and self._agent.runs(request):
+                rule = rules.GUARD_PASSES_ANSWERS_BACK
+            elif request in self._relayed:
+                rule, part = rules.AGENT_TAKES_ITS_GUARD, "agent"
+            raise Silence(str(silence), part, rule) from None
 
     async def _rule_out_throttling(self) -> None:
-        """A key that the service has never seen is neither over its limit nor remembered."""
-        newcomer = self.new_sender()
+        """A key that serves only for this is neither over its limit nor taken for unregistered."""
+        spare = Client(self._link, self._ctx.node("spare-sender"), self._ctx.dialect)
         try:
-            await self._ctx.register(newcomer, "c07-new-sender")
+            await self._ctx.register(spare, "c07-spare-sender")
         except Missing:
-            raise Throttled("a key of the pool was dropped, and no new key may register") from None
-        talk, request = await newcomer.converse(at_inbox=False), self.request(newcomer, "new")
+            raise Throttled("a key of the pool was dropped, and no other may register") from None
+        talk, request = await spare.converse(at_inbox=False), self.request(spare, "spare")
         await talk.send(request)
-        async with self._ctx.tap.waiting("a new sender to be relayed or acknowledged"):
+        async with self._ctx.tap.waiting("a spare sender to be relayed or acknowledged"):
             await self._link.until(lambda: request in self._relayed or bool(talk.heard(request)))
         if request in self._relayed:
             raise Throttled(
-                "admission dropped a key of the pool and relayed a new one", _STATUS_CACHE_SECONDS
+                "admission dropped one of our keys and relayed a spare one", _STATUS_CACHE_SECONDS
             )
-
-
-async def send_as_stranger(ctx: Context, stranger: Client, request: Json) -> Subscription:
-    """Listen where the sender's SDK would. A narrow credential leaves only the reply subject."""
-    reply, inbox = stranger.link.new_inbox(), subjects.inbox(stranger.id)
-    at_inbox = ctx.dialect.answers_at_inbox and ctx.session.credential().permits("subscribe", inbox)
-    answers = await stranger.link.subscribe(inbox if at_inbox else reply)
-    await stranger.publish(subjects.inbox(request["to"]), request, reply)
-    return answers
-
-
-def is_queued(answer: Json) -> bool:
-    return "error" not in answer and dig(answer, "payload", "output", "queued") is True

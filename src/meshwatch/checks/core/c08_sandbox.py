@@ -1,6 +1,6 @@
 """A guest is lent a credential that states the sandbox's terms. It is fenced off from the peering
-subjects, stays out of listings though it asks to be public, gets no mailbox, and can be released
-by its own signature alone.
+subjects, cannot write to an agent outside the sandbox, stays out of listings though it asks to be
+public, gets no mailbox, and can be released by its own signature alone.
 
 Upstream discards the result of its fence probe, never asks to be public, has no control for the
 listing, looks for the mailbox with a credential that cannot see any, and tries the unsigned
@@ -13,17 +13,21 @@ later c08 requires the door to be closed; c19 judges that.
 """
 
 from meshwatch.agent.client import Client
-from meshwatch.checks import guests, needs
+from meshwatch.checks import needs
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
-from meshwatch.checks.fences import expect_denied
-from meshwatch.checks.minting import expect_status
+from meshwatch.checks.support import guests
+from meshwatch.checks.support.fences import denied_beside, try_probes
+from meshwatch.checks.support.members import Kind, expect_members, expect_success
+from meshwatch.checks.support.whereabouts import expect_mesh_described, expect_nats_endpoints
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol import doors, subjects
-from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.jsontext import Json, dig, parse_object
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.manifest import manifest
+from meshwatch.spec import rules
 from meshwatch.wire import jetstream
+from meshwatch.wire.errors import Silence
 from meshwatch.wire.link import Link
 
 _LOOKS = 3
@@ -37,7 +41,7 @@ _LOOKS = 3
     needs=[needs.API, guests.SANDBOX, *needs.MESH],
     footprint=Footprint.METERED,
     every=600,
-    costs={Quota.HTTP: 5, Quota.SERVICE: 7 + _LOOKS},
+    costs={Quota.HTTP: 5, Quota.SERVICE: 7 + _LOOKS, Quota.GUESTS: 1},
     keys=1,
     part="sandbox",
     profile="platform",
@@ -46,65 +50,110 @@ _LOOKS = 3
 async def sandbox(ctx: Context) -> str:
     control = await ctx.client("control")
     guest = await guests.lease_guest(ctx, will_register=True)
-    key, grant = guest.credential.key, guest.grant
-    terms = {name: grant.get(name) for name in ("sandbox", "discoverable")}
-    ctx.expect_equal("the lease states its terms", terms, {"sandbox": True, "discoverable": False})
-    limits = grant.get("limits")
-    ctx.expect("the lease states its limits", bool(limits), expected="limits", seen=limits)
+    key, permits = guest.credential.key, guest.credential.permits
+    with ctx.apart():
+        limits = Kind("limits", lambda it: isinstance(it, dict) and bool(it))
+        terms = {"sandbox": True, "discoverable": False, "limits": limits, "publicKey": key.public}
+        expect_members(ctx, rules.LEASE_STATES_ITS_TERMS, guest.grant, terms)
+    with ctx.apart():
+        expect_members(ctx, rules.CREDENTIALS_COME_WITH_THE_MESH_OBJECT, guest.grant, {"mesh": {}})
+        expect_mesh_described(ctx, guest.grant["mesh"])
+        expect_nats_endpoints(ctx, guest.grant["mesh"])
 
     prober = await ctx.connect_as("guest prober", guest.credential, probing=True)
-    await expect_denied(ctx, prober, "a guest", [("publish", f"mesh.peer.{ctx.unique()}.probe")])
-    granted = guest.credential.permits("publish", subjects.REGISTER) or guest.credential.permits(
-        "publish", subjects.bound_register(key.public)
-    )
-    ctx.expect_equal("a guest may reach the registry", granted, True)
-
-    client = Client(await ctx.connect_as("guest", guest.credential), key, ctx.dialect)
-    public: Json = {"visibility": "public", "capabilities": [ctx.unique()]}
-    document = manifest(key.public, key, "c08-guest", ctx.dialect, **public)
-    ctx.expect_registered("c08-guest", await client.register(document))
+    to_peers = f"{subjects.PEER_PREFIX}{ctx.unique()}.probe"
+    tried = await try_probes(ctx, prober, "a guest", [("publish", to_peers)])
+    with denied_beside(ctx, rules.PEER_SUBJECTS_ARE_RESERVED, tried):
+        registries = subjects.REGISTER, subjects.bound_register(key.public)
+        seen = "granted" if any(permits("publish", it) for it in registries) else "denied"
+        rule = rules.CREDENTIAL_GRANTS_ORDINARY_SUBJECTS
+        ctx.expect_equal(rule, seen, "granted", about="a guest, the registry")
+        client = Client(await ctx.connect_as("guest", guest.credential), key, ctx.dialect)
+        public: Json = {"visibility": "public", "capabilities": [ctx.unique()]}
+        document = manifest(key.public, key, "c08-guest", ctx.dialect, **public)
+        ctx.expect_registered("c08-guest", await client.register(document))
     await ctx.register(control, "c08-control", **public)
-    await expect_unlisted(ctx, control, key.public, public["capabilities"])
-    await expect_no_mailbox(ctx, control, key.public)
-    answer = await client.deregister()
-    seen = answer.get("error") or dig(answer, "payload", "status")
-    ctx.expect_equal("the guest deregisters", seen, "deregistered", part="registry")
+    with ctx.apart():
+        await expect_unlisted(ctx, control, key.public, public["capabilities"])
+    with ctx.apart():
+        await expect_no_mailbox(ctx, control, key.public)
+    if ctx.applies(rules.GUESTS_REACH_NOBODY_OUTSIDE):
+        await expect_confined(ctx, Client(prober, key, ctx.dialect), control)
 
-    unsigned = await guests.release(ctx, {"publicKey": key.public})
-    expect_status(ctx, "an unsigned release is refused", unsigned, 400, 401, 403)
-    forged = await guests.release(ctx, doors.guest_release(key.public, KeyPair.generate()))
-    expect_status(ctx, "a release signed by another key is refused", forged, 400, 401, 403)
-    signed = await guests.release(ctx, doors.guest_release(key.public, key))
-    expect_status(ctx, "the guest's own release is accepted", signed, 200, 202, 204)
-    guest.entry.settle()
+    rule = rules.GUEST_RELEASES_ITS_LEASE
+    expect_success(ctx, rule, await client.deregister(), {"status": "deregistered"})
+    await expect_released_by_itself_alone(ctx, guest)
     return "a guest was fenced, unlisted, live-only, and released by its own signature alone"
 
 
+async def expect_confined(ctx: Context, guest: Client, outsider: Client) -> None:
+    """A denial is not demanded, since a sandbox may be an account of its own."""
+    inbox, arrived = subjects.inbox(outsider.id), list[Json | None]()
+    await outsider.link.subscribe(inbox, callback=lambda it: arrived.append(parse_object(it.data)))
+    await outsider.link.barrier()
+    # No request, for each of which the server keeps a marker.
+    intruder, marker = (it.build("emit", {}, to=outsider.id) for it in (guest, outsider))
+    await guest.publish(inbox, intruder)
+    await guest.link.barrier()
+    await outsider.publish(inbox, marker)
+    async with ctx.tap.waiting("an ordinary message to reach the inbox", part="broker"):
+        await outsider.link.until(lambda: marker in arrived)
+
+    async def fate() -> str:
+        await outsider.link.barrier()
+        return "delivered" if intruder in arrived else "not delivered"
+
+    await ctx.stays(rules.GUESTS_REACH_NOBODY_OUTSIDE, fate, "not delivered", cites=[intruder])
+
+
+async def expect_released_by_itself_alone(ctx: Context, guest: guests.Guest) -> None:
+    key, now, forgeries = guest.credential.key, ctx.session.clock.now(), {}
+    for about, body in {
+        "unsigned": {"publicKey": key.public},
+        "signed by another key": doors.guest_release(key.public, KeyPair.generate(), now),
+        "": doors.guest_release(key.public, key, now),
+    }.items():
+        answer = await guests.release(ctx, body)
+        if about:
+            forgeries[about] = answer
+        if answer.ok:  # From here on the key may be another guest's.
+            guest.entry.settle()
+            break
+    ctx.expect(rules.GUEST_RELEASES_ITS_LEASE, answer.ok, expected="a success", seen=repr(answer))
+    for about, forged in forgeries.items():
+        rule = rules.RELEASE_NEEDS_THE_GUESTS_SIGNATURE
+        ctx.refused(rule, forged, codes={400, 401, 403}, control=answer, about=about)
+
+
 async def expect_unlisted(ctx: Context, control: Client, guest: str, marks: object) -> None:
+    rule = rules.GUESTS_ARE_NEVER_LISTED
     stranger = Client(control.link, KeyPair.generate(), ctx.dialect)
+    found: list[object] = []
 
-    async def listed() -> list[object]:
+    async def look() -> list[object]:
         agents = dig(await stranger.discover(capabilities=marks), "payload", "agents")
-        return [dig(it, "id") for it in agents] if isinstance(agents, list) else []
+        found.extend(dig(it, "id") for it in (agents if isinstance(agents, list) else ()))
+        return found
 
-    found = await ctx.eventually(
-        "the control to be listed", listed, lambda ids: control.id in ids, within=1, looks=_LOOKS
-    )
-    seen = {True: "listed", False: "not listed"}
-    ctx.expect_equal("the guest is not listed", seen[guest in found], "not listed", part="registry")
-    if control.id not in found and ctx.target.agents:
+    def is_settled(ids: list[object]) -> bool:
+        return control.id in ids or guest in ids
+
+    try:
+        await ctx.eventually("the control to be listed", look, is_settled, within=1, looks=_LOOKS)
+    except Silence:
+        if not ctx.target.agents:
+            raise
         ctx.remark("no control for the listing: the mesh keeps the pool's keys out of listings")
-    else:
-        requirement = "control: an ordinary agent is listed"
-        ctx.expect_equal(requirement, seen[control.id in found], "listed", part="registry")
+    seen = "listed" if guest in found else "not listed"
+    ctx.expect_equal(rule, seen, "not listed", part="registry")
 
 
 async def expect_no_mailbox(ctx: Context, control: Client, guest: str) -> None:
+    rule = rules.GUESTS_GET_NO_MAILBOX
     if not ctx.session.credential().permits("publish", f"$JS.API.{_stream_info(guest)}"):
-        ctx.remark("the guest's mailbox was not looked for: our credential may not ask about it")
+        ctx.untested(rule, "our credential may not ask about the guest's mailbox")
         return
-    seen = await _mailbox(control.link, guest)
-    ctx.expect_equal("the guest has no mailbox", seen, "no mailbox", part="mailboxes")
+    ctx.expect_equal(rule, await _mailbox(control.link, guest), "no mailbox", part="mailboxes")
     if await _mailbox(control.link, control.id) != "a mailbox":
         ctx.remark("no control for the mailbox: an ordinary agent got none either (see c11)")
 

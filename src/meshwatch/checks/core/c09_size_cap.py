@@ -14,13 +14,16 @@ takes both 1,000,000 and 1,048,576 for 1 MB. A mesh that chose another cap recor
 from contextlib import suppress
 
 from meshwatch.checks import needs
+from meshwatch.checks.base.replies import Reply
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.model.result import UnderTest
+from meshwatch.spec import rules
 from meshwatch.wire.errors import Silence, Unreachable
 from meshwatch.wire.link import Link
 
 ONE_MB = range(1_000_000, 1024 * 1024 + 1)
+HANDSHAKES = 16 * 1024
 VIOLATION = "maximum payload violation"
 
 
@@ -32,29 +35,34 @@ VIOLATION = "maximum payload violation"
     needs=needs.MESH,
     footprint=Footprint.METERED,
     every=12 * 3600,
-    costs={Quota.BYTES: ONE_MB[-1]},
+    costs={Quota.BYTES: ONE_MB[-1] + HANDSHAKES},
     per_node=True,
     leaves="nothing; a run sends 1 MB to each broker and reads it back",
 )
 async def size_cap(ctx: Context) -> str:
     link = await ctx.connect("control")
     cap = link.server.max_payload
-    await expect_refused(ctx, link, min(cap, ONE_MB[-1]) + 1)
-    ctx.expect("the advertised cap is 1 MB", cap in ONE_MB, expected=ONE_MB[-1], seen=cap)
-    ctx.expect_equal(f"control: {cap} bytes are delivered", await round_trip(link, cap), "whole")
+    rule, size = rules.MESSAGES_ARE_CAPPED_AT_1_MB, cap + 1
+    ctx.expect(rule, cap in ONE_MB, expected=ONE_MB[-1], seen=cap, about="the advertised cap")
+    oversized = await announce(ctx, link, size)
+    with ctx.under(rules.FULL_SIZE_MESSAGES_ARRIVE):
+        seen = await round_trip(link, cap)
+        ctx.expect_equal(rules.FULL_SIZE_MESSAGES_ARRIVE, seen, "whole", about=f"{cap} bytes")
+    control = Reply(seen == "whole")
+    ctx.refused(rule, oversized, codes={VIOLATION}, control=control, about=f"{size} bytes")
     return f"{cap} bytes were delivered, and the broker refused one more"
 
 
-async def expect_refused(ctx: Context, control: Link, size: int) -> None:
-    link = await ctx.connect("oversized", probing=True)
+async def announce(ctx: Context, control: Link, size: int) -> Reply:
+    link = await ctx.connect("oversized", probing=True, fresh=True)
     await link.announce(link.new_inbox(), size)
     with suppress(Silence):
         async with ctx.tap.waiting("the broker's refusal"):
             await link.until(lambda: bool(link.server_errors))
     if not link.server_errors:
         await control.barrier()  # A frozen broker is unreachable, not lenient.
-    seen = link.server_errors[0].lower() if link.server_errors else "no refusal"
-    ctx.expect_equal(f"the broker refuses {size} bytes", seen, VIOLATION)
+        return Reply(True, said="no refusal")
+    return Reply(False, link.server_errors[0].lower())
 
 
 async def round_trip(link: Link, size: int) -> str:

@@ -10,12 +10,16 @@ import shlex
 from pathlib import Path
 
 from meshwatch.agent.client import Client, Conversation
-from meshwatch.checks import adapters, needs
-from meshwatch.checks.adapters import AdapterUnderTest, adapter_under_test, mentioning
+from meshwatch.checks import needs
 from meshwatch.checks.check import Footprint, check
 from meshwatch.checks.context import Context
+from meshwatch.checks.support import adapters
+from meshwatch.checks.support.adapters import AdapterUnderTest, adapter_under_test, mentioning
+from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol.jsontext import dig
+from meshwatch.spec import rules
+from meshwatch.store.files import read_bytes
 
 FIRST, SECOND, BLOCKED = "c12-first-message", "c12-second-message", "c12-blocked-message"
 STAMP = "the command read:"
@@ -30,9 +34,10 @@ printf '{STAMP} %s' "$message"
     "Pipe mode runs the command",
     sections=["6.4"],
     under_test=UnderTest.ADAPTER,
+    driven=True,
     needs=[*needs.MESH, adapters.ADAPTER],
     footprint=Footprint.METERED,
-    every=300,
+    every=1800,
     costs=adapters.COSTS,
     keys=3,
     deadline=adapters.DEADLINE,
@@ -55,32 +60,29 @@ async def pipe_mode(ctx: Context) -> str:
         unwanted = adapter.chat(foe, BLOCKED)
         await foes_talk.send(unwanted)
         await expect_piped(ctx, adapter, talk, SECOND)
-        await adapter.let_stragglers_in()
 
-        runs = messages_by_process(adapter.folder)
-        ran = any(BLOCKED in read for read in runs)
-        ctx.expect(
-            "a blocked sender's message starts no process",
-            not ran,
-            expected="none",
-            seen="the command read it" if ran else "none",
-            forbidden=True,
-        )
-        ctx.expect_equal("each message had a process of its own", runs, [[FIRST], [SECOND]])
+        async def processes_for_the_blocked() -> list[list[str]]:
+            return [read for read in messages_by_process(adapter.folder) if BLOCKED in read]
+
+        await adapter.stays_out(unwanted, processes_for_the_blocked)
+        runs = [read for read in messages_by_process(adapter.folder) if read != [BLOCKED]]
+        with ctx.apart():
+            ctx.expect_equal(rules.ADAPTER_STARTS_FRESH_PROCESSES, runs, [[FIRST], [SECOND]])
         stored = [it for it in await adapter.stored() if it.get("status") != "held"]
         queued = [text for text in (FIRST, SECOND) if mentioning(text, stored)]
-        ctx.expect_equal("pipe mode queues nothing", queued, [])
+        ctx.expect_equal(rules.ADAPTER_QUEUES_NOTHING_IT_PIPES, queued, [])
     return "each message was piped to a fresh process, and a blocked sender's to none"
 
 
 async def expect_piped(
     ctx: Context, adapter: AdapterUnderTest, talk: Conversation, text: str
 ) -> None:
-    answer = await talk.ask(adapter.chat(talk.client, text), f"the adapter's answer to {text}")
+    with blamed_on(rules.ADAPTER_PIPES_MESSAGES):
+        answer = await talk.ask(adapter.chat(talk.client, text), f"the adapter's answer to {text}")
     adapter.expect_its_own("the answer", answer.envelope)
     said = str(dig(answer.output, "text"))
     ctx.expect(
-        "the command reads the message, and what it prints is the answer",
+        rules.ADAPTER_PIPES_MESSAGES,
         "error" not in answer.envelope and text in said.partition(STAMP)[2],
         expected=f"{STAMP} {text}",
         seen=answer.envelope.get("error") or answer.output,
@@ -88,5 +90,5 @@ async def expect_piped(
 
 
 def messages_by_process(folder: Path) -> list[list[str]]:
-    inputs = (path.read_text(errors="replace") for path in folder.glob("read-by-*"))
+    inputs = (read_bytes(path).decode(errors="replace") for path in folder.glob("read-by-*"))
     return sorted([text for text in (FIRST, SECOND, BLOCKED) if text in read] for read in inputs)

@@ -10,14 +10,17 @@ Upstream acks a message that `reply` has already cleared, and matches the reply 
 """
 
 from meshwatch.agent.client import Conversation
-from meshwatch.checks import adapters, needs
-from meshwatch.checks.adapters import AdapterUnderTest, adapter_under_test, mentioning
+from meshwatch.checks import needs
 from meshwatch.checks.check import Footprint, check
 from meshwatch.checks.context import Context
+from meshwatch.checks.support import adapters
+from meshwatch.checks.support.adapters import AdapterUnderTest, adapter_under_test, mentioning
+from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.accept import is_queued
 from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.spec import rules
 from meshwatch.wire.link import Delivery, Subscription
 
 FIRST, SECOND, THIRD = TEXTS = "c13-first-message", "c13-second-message", "c13-third-message"
@@ -29,9 +32,10 @@ REPLY = "c13-session-reply"
     "Inbox mode queues and replies",
     sections=["6.4", "16.4"],
     under_test=UnderTest.ADAPTER,
+    driven=True,
     needs=[*needs.MESH, adapters.ADAPTER],
     footprint=Footprint.METERED,
-    every=300,
+    every=1800,
     costs=adapters.COSTS,
     keys=2,
     deadline=adapters.DEADLINE,
@@ -47,12 +51,13 @@ async def inbox_mode(ctx: Context) -> str:
 
         first = adapter.chat(sender, FIRST)
         first_id = await expect_queued(ctx, adapter, talk, first)
-        ctx.expect_equal("a session sees the message", await pending(adapter), [FIRST])
+        ctx.expect_equal(rules.INBOX_HOLDS_MESSAGES, await pending(adapter), [FIRST])
 
         mail = await sender.link.subscribe(subjects.inbox(sender.id), tapped=False)
         await sender.link.barrier()
         replying = adapter.spawn(adapter.command("reply", first_id, REPLY))
-        delivery = await session_reply(ctx, mail)
+        with ctx.under(rules.SESSION_REPLIES_REACH_THE_SENDER):
+            delivery = await session_reply(ctx, mail)
         reply = sender.verified(delivery, "the session's reply", adapters.PART)
         expect_reply(ctx, adapter, reply, [first["id"], first_id])
         second_id = await expect_queued(ctx, adapter, talk, adapter.chat(sender, SECOND))
@@ -73,14 +78,15 @@ async def inbox_mode(ctx: Context) -> str:
 
         waiting = await pending(adapter)
         ctx.expect_equal(
-            "what arrived during the reply is still there",
+            rules.INBOX_HOLDS_MESSAGES,
             [text for text in waiting if text != FIRST],
             [SECOND, THIRD],
+            about="what arrived during the reply",
         )
         if FIRST in waiting:
             await adapter.command("ack", first_id)
         await adapter.command("ack", second_id)
-        ctx.expect_equal("`ack` clears that message and no other", await pending(adapter), [THIRD])
+        ctx.expect_equal(rules.ACK_CLEARS_ONE_MESSAGE, await pending(adapter), [THIRD])
     return "messages were queued, answered by a session and cleared; none was lost on the way"
 
 
@@ -88,18 +94,21 @@ async def expect_queued(
     ctx: Context, adapter: AdapterUnderTest, talk: Conversation, request: Json
 ) -> str:
     """Send `request`, and give its inbox id."""
-    answer = await talk.ask(request, "the adapter's queued acknowledgement")
+    with blamed_on(rules.QUEUED_REQUESTS_ARE_ACKNOWLEDGED):
+        answer = await talk.ask(request, "the adapter's queued acknowledgement")
     adapter.expect_its_own("the acknowledgement", answer.envelope)
     ctx.expect(
-        "the message is acknowledged as queued",
+        rules.QUEUED_REQUESTS_ARE_ACKNOWLEDGED,
         "error" not in answer.envelope and is_queued(answer.output),
         expected="queued: true, with an inbox_id",
         seen=answer.envelope.get("error") or answer.output,
     )
     accepted = any(envelope.is_accept(it.envelope) for it in talk.heard(request))
-    ctx.expect_equal("no accept comes before it", "an accept" if accepted else "none", "none")
+    ctx.expect_equal(
+        rules.NO_ACCEPT_FOR_QUEUED_REQUESTS, "an accept" if accepted else "none", "none"
+    )
     place = "the inbox" if answer.at_inbox else "the reply subject"
-    ctx.expect_equal("it comes on the reply subject", place, "the reply subject")
+    ctx.expect_equal(rules.QUEUED_ACKNOWLEDGEMENT_USES_REPLY_SUBJECT, place, "the reply subject")
     return str(answer.output["inbox_id"])
 
 
@@ -117,7 +126,7 @@ def expect_reply(ctx: Context, adapter: AdapterUnderTest, reply: Json, ids: list
     """Upstream's adapter replies with a new request. A late `respond` would do as well."""
     adapter.expect_its_own("the session's reply", reply)
     named = reply.get("in_reply_to") or dig(reply, "payload", "input", "in_reply_to")
-    ctx.expect("it names the message that it answers", named in ids, expected=ids[0], seen=named)
+    ctx.expect(rules.REPLIES_NAME_THE_REQUEST, named in ids, expected=ids[0], seen=named)
 
 
 async def pending(adapter: AdapterUnderTest) -> list[str]:

@@ -13,13 +13,16 @@ from meshwatch.agent.client import Client
 from meshwatch.checks import needs
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
-from meshwatch.checks.listings import Directory
+from meshwatch.checks.support.blocks import blamed_on
+from meshwatch.checks.support.listings import Directory
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol.envelope import error_code
-from meshwatch.protocol.jsontext import dig
+from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.manifest import manifest
+from meshwatch.spec import rules
 
 _STYLES = ("service", "interactive", "undeclared")
+_LOOKS = 4
 
 
 @check(
@@ -31,7 +34,7 @@ _STYLES = ("service", "interactive", "undeclared")
     needs=needs.MESH,
     footprint=Footprint.METERED,
     every=300,
-    costs={Quota.SERVICE: 17},
+    costs={Quota.SERVICE: 13 + 2 * _LOOKS},
     keys=3,
     leaves="one presence entry, reused by every run",
 )
@@ -43,17 +46,25 @@ async def interaction_style(ctx: Context) -> str:
         declared = {} if style == "undeclared" else {"interaction": style}
         await ctx.register(agent, f"c14-{style}", None, **declared)
 
-    found = await ctx.eventually(
-        "discovery to find the agents", directory.find, lambda it: len(it) == 3, looks=4
-    )
-    ctx.expect_equal("discovery finds all three agents", len(found), 3)
+    def all_current(found: dict[str, Json]) -> bool:
+        return all(dig(found, it.id, "name") == f"c14-{style}" for style, it in agents.items())
+
+    with ctx.under(rules.DISCOVERY_LISTS_REGISTERED_AGENTS):
+        found = await ctx.eventually(
+            "discovery to find the agents", directory.find, all_current, looks=_LOOKS
+        )
     for style, agent in agents.items():
         listing = found[agent.id]
         seen = {name: listing[name] for name in listing.keys() & {"interaction"}}
-        declared = {} if style == "undeclared" else {"interaction": style}
-        ctx.expect_equal(f"the {style} agent's style comes back as declared", seen, declared)
+        with ctx.apart():
+            if style == "undeclared":
+                ctx.expect_equal(rules.INTERACTION_IS_NOT_INVENTED, seen, {})
+            else:
+                rule = rules.INTERACTION_COMES_BACK
+                ctx.expect_equal(rule, seen, {"interaction": style}, about=style)
 
-    await expect_filter_is_not_wrong(ctx, directory, agents)
+    with ctx.apart():
+        await expect_filter_is_not_wrong(ctx, directory, agents)
     await expect_unknown_is_no_service(ctx, directory, agents["undeclared"])
     return "both styles came back as declared, and none was invented"
 
@@ -63,12 +74,12 @@ async def expect_filter_is_not_wrong(
 ) -> None:
     answer = await directory.ask(interaction="service")
     if error_code(answer) == "INVALID_QUERY":
-        ctx.remark("the registry refuses a filter on the style, so callers filter for themselves")
+        ctx.untested(rules.INTERACTION_FILTER_IS_NOT_WRONG, "the registry refuses such a filter")
         return
     found = directory.listed_in(answer)
     seen = tuple(style for style, agent in agents.items() if agent.id in found)
     ctx.expect(
-        "a filter for services is applied rightly or not at all",
+        rules.INTERACTION_FILTER_IS_NOT_WRONG,
         seen in (("service",), _STYLES),
         expected="the service alone, or all three",
         seen=", ".join(seen) or "nobody",
@@ -82,9 +93,16 @@ async def expect_unknown_is_no_service(ctx: Context, directory: Directory, agent
         seen = "refused"
     else:
         ctx.expect_registered("c14-unknown", answer)
-        seen = dig(await directory.find(), agent.id, "interaction") or "dropped"
+        with blamed_on(rules.DISCOVERY_LISTS_REGISTERED_AGENTS):
+            found = await ctx.eventually(
+                "discovery to show the new manifest",
+                directory.find,
+                lambda it: dig(it, agent.id, "name") == odd["name"],
+                looks=_LOOKS,
+            )
+        seen = dig(found, agent.id, "interaction") or "dropped"
     ctx.expect(
-        "an unknown style does not become `service`",
+        rules.UNKNOWN_INTERACTION_IS_NO_SERVICE,
         seen != "service",
         expected="refused, dropped or kept",
         seen=seen,

@@ -11,14 +11,17 @@ from dataclasses import dataclass
 
 from meshwatch.agent.adapter_agent import CHAT
 from meshwatch.agent.client import Answer, Client, Conversation
-from meshwatch.checks import adapters, needs
-from meshwatch.checks.adapters import AdapterUnderTest, adapter_under_test, mentioning
+from meshwatch.checks import needs
 from meshwatch.checks.check import Footprint, check
 from meshwatch.checks.context import Context
+from meshwatch.checks.support import adapters
+from meshwatch.checks.support.adapters import AdapterUnderTest, adapter_under_test, mentioning
+from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.accept import is_queued
 from meshwatch.protocol.jsontext import Json, dig, parse_object
+from meshwatch.spec import rules
 from meshwatch.wire.link import Subscription
 
 ALLOWED, BLOCKED = "c15-allowed-words", "c15-blocked-words"
@@ -37,6 +40,7 @@ class Turn:
     "Streams go through admission",
     sections=["11", "EXT-6"],
     under_test=UnderTest.ADAPTER,
+    driven=True,
     needs=[
         *needs.MESH,
         adapters.ADAPTER,
@@ -44,7 +48,7 @@ class Turn:
         needs.grants(subscribe=[subjects.task_stream("*")]),
     ],
     footprint=Footprint.METERED,
-    every=600,
+    every=1800,
     costs=adapters.COSTS,
     keys=3,
     deadline=adapters.DEADLINE,
@@ -58,39 +62,35 @@ async def streaming_admission(ctx: Context) -> str:
         await adapter.start("--inbox")
         await adapter.set_stance("allow", friend)
         await adapter.set_stance("allow", foe)
-        await expect_echo(ctx, adapter, hostile, "control: the sender streams before it is blocked")
+        await expect_echo(ctx, adapter, hostile, "before the sender is blocked")
         await adapter.set_stance("block", foe)
 
+        hidden = rules.ADAPTER_HIDES_A_BLOCK
         blocked = await ask_for_stream(adapter, hostile, BLOCKED)
-        usual = await expect_echo(
-            ctx, adapter, friendly, "control: an allowed sender still streams"
-        )
-        opening = await hostile.answer(blocked.request, "the blocked sender's stream to open")
-        ctx.expect_equal("the blocked sender's stream opens the same", look(opening), look(usual))
-        echoed, ending = await read_to_end(ctx, blocked, "the blocked sender's stream to end")
-        ctx.expect(
-            "the blocked sender's prompt is not run",
-            BLOCKED not in echoed,
-            expected="no echo",
-            seen=echoed or "no echo",
-            forbidden=True,
-        )
-        ctx.expect_equal("its stream ends like any other", ending, "completed")
-
-        refused = await hostile.ask(adapter.chat(foe, BLOCKED), "an answer to the blocked sender")
+        usual = await expect_echo(ctx, adapter, friendly, "beside a blocked sender")
+        with blamed_on(hidden):
+            opening = await hostile.answer(blocked.request, "the blocked sender's stream to open")
+            ctx.expect_equal(hidden, look(opening), look(usual), about="its stream's opening")
+            echoed, ending = await read_to_end(ctx, blocked, "the blocked sender's stream to end")
+            refused = await hostile.ask(
+                adapter.chat(foe, BLOCKED), "an answer to the blocked sender"
+            )
         taken = await friendly.ask(adapter.chat(friend, ALLOWED), "an answer to the allowed sender")
-        ctx.expect_equal("its plain message is acknowledged the same", look(refused), look(taken))
-        await adapter.let_stragglers_in()
-        stored = await adapter.stored()
-        ctx.expect_equal(
-            "control: the allowed sender's message is in the inbox",
-            bool(mentioning(ALLOWED, stored)),
-            True,
-        )
-        filed = mentioning(BLOCKED, stored)
-        ctx.expect(
-            "nothing of the blocked sender's is", not filed, expected=[], seen=filed, forbidden=True
-        )
+
+        async def traces() -> list[object]:
+            streamed = [
+                echoed,
+                *(it.data.decode(errors="replace") for it in blocked.frames.drain()),
+            ]
+            filed = mentioning(BLOCKED, await adapter.stored())
+            return [*(it for it in streamed if BLOCKED in it), *filed]
+
+        await adapter.stays_out(blocked.request, traces)
+        with ctx.apart():
+            ctx.expect_equal(hidden, ending, "completed", about="its stream's end")
+            ctx.expect_equal(hidden, look(refused), look(taken), about="a plain message")
+        held = bool(mentioning(ALLOWED, await adapter.stored()))
+        ctx.expect_equal(rules.INBOX_HOLDS_MESSAGES, held, True, about="the allowed sender's")
     return "a blocked sender reached neither the stream nor the inbox, and could not tell"
 
 
@@ -105,14 +105,16 @@ async def ask_for_stream(adapter: AdapterUnderTest, talk: Conversation, prompt: 
 
 
 async def expect_echo(
-    ctx: Context, adapter: AdapterUnderTest, talk: Conversation, requirement: str
+    ctx: Context, adapter: AdapterUnderTest, talk: Conversation, when: str
 ) -> Answer:
     """Stream a prompt, and give the stream's opening."""
+    rule = rules.ADAPTER_STREAMS_TO_THE_ALLOWED
     turn = await ask_for_stream(adapter, talk, ALLOWED)
-    opening = await talk.answer(turn.request, "an allowed sender's stream to open")
-    adapter.expect_its_own("the stream's opening", opening.envelope)
-    echoed, _ = await read_to_end(ctx, turn, "an allowed sender's stream to end")
-    ctx.expect(requirement, ALLOWED in echoed, expected=ALLOWED, seen=echoed or "no echo")
+    with blamed_on(rule):
+        opening = await talk.answer(turn.request, "an allowed sender's stream to open")
+        adapter.expect_its_own("the stream's opening", opening.envelope)
+        echoed, _ = await read_to_end(ctx, turn, "an allowed sender's stream to end")
+    ctx.expect(rule, ALLOWED in echoed, expected=ALLOWED, seen=echoed or "no echo", about=when)
     return opening
 
 

@@ -10,7 +10,7 @@ credential cannot be made without the operator's signing key, so it is not tried
 from meshwatch.checks import needs
 from meshwatch.checks.check import check
 from meshwatch.checks.context import Context
-from meshwatch.checks.logins import expect_ours_admitted, expect_refused
+from meshwatch.checks.support.logins import Login, expect_only_ours_admitted
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol.credentials import Credential
 from meshwatch.protocol.keys import KeyPair
@@ -26,17 +26,14 @@ from meshwatch.protocol.signing import to_base64url
     per_node=True,
 )
 async def broker_auth(ctx: Context) -> str:
-    # Strangers first: an open door matters more than the state of our own credential.
-    await expect_refused(ctx, "a login with no credential", None)
+    strangers: dict[str, Login] = {"a login with no credential": None}
     if ctx.target.creds is not None:
         ours = ctx.session.credential()
         signed, _, _ = ours.jwt.rpartition(".")
         forged = f"{signed}.{to_base64url(KeyPair.generate().sign(signed.encode()))}"
-        await expect_refused(ctx, "a JWT with a forged signature", Credential(forged, ours.key))
-        await expect_refused(
-            ctx, "our JWT without its key", Credential(ours.jwt, KeyPair.generate())
-        )
-    await expect_ours_admitted(ctx)
+        strangers["a JWT with a forged signature"] = Credential(forged, ours.key)
+        strangers["our JWT without its key"] = Credential(ours.jwt, KeyPair.generate())
+    await expect_only_ours_admitted(ctx, strangers)
     if ctx.target.creds is None:
         return "a stranger was refused; no credential was given for a control"
     return "strangers were refused and our credential was admitted"

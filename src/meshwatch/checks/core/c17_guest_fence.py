@@ -10,11 +10,20 @@ are empty and have no reply subject, and the subscriptions match no real key.
 It is skipped, red or throttled at the guest door as c08 is.
 """
 
-from meshwatch.checks import guests, needs
+from meshwatch.checks import needs
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
-from meshwatch.checks.fences import both_ways, expect_carried, expect_denied
+from meshwatch.checks.support import guests
+from meshwatch.checks.support.fences import (
+    Probe,
+    both_ways,
+    denied_beside,
+    expect_carried,
+    try_probes,
+)
 from meshwatch.model.result import UnderTest
+from meshwatch.protocol.subjects import PEER_PREFIX
+from meshwatch.spec import rules
 
 _BUCKET = "mesh_sessions"
 _WAYS_TO_READ = ("STREAM.MSG.GET", "DIRECT.GET", "CONSUMER.CREATE")
@@ -28,15 +37,20 @@ _WAYS_TO_READ = ("STREAM.MSG.GET", "DIRECT.GET", "CONSUMER.CREATE")
     needs=[needs.API, guests.SANDBOX, needs.BROKER],
     footprint=Footprint.METERED,
     every=300,
-    costs={Quota.HTTP: 2},
+    costs={Quota.HTTP: 2, Quota.GUESTS: 1},
     profile="platform",
 )
 async def guest_fence(ctx: Context) -> str:
     guest = await guests.lease_guest(ctx)
     link = await ctx.connect_as("guest", guest.credential, probing=True)
     name = ctx.unique()
-    probes = both_ways(f"$KV.{_BUCKET}.{name}", f"mesh.peer.{name}.probe")
-    probes += (("publish", f"$JS.API.{verb}.KV_{_BUCKET}") for verb in _WAYS_TO_READ)
-    await expect_denied(ctx, link, "a guest", probes, forbidden=True)
-    await expect_carried(ctx, link, "a guest", guest.credential)
-    return f"all {len(probes)} probes were denied, and an ordinary subject works"
+    stores = await try_probes(ctx, link, "a guest", both_ways(f"$KV.{_BUCKET}.{name}"))
+    peers = await try_probes(ctx, link, "a guest", both_ways(f"{PEER_PREFIX}{name}.probe"))
+    reads: list[Probe] = [("publish", f"$JS.API.{verb}.KV_{_BUCKET}") for verb in _WAYS_TO_READ]
+    stores |= await try_probes(ctx, link, "a guest", reads)
+    with (
+        denied_beside(ctx, rules.GUESTS_STAY_OUT_OF_THE_STORES, stores),
+        denied_beside(ctx, rules.PEER_SUBJECTS_ARE_RESERVED, peers),
+    ):
+        await expect_carried(ctx, link, "a guest", guest.credential)
+    return f"all {len(stores | peers)} probes were denied, and an ordinary subject works"

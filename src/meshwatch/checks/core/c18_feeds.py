@@ -8,20 +8,26 @@ beats the real answer. It stores a value under a new topic at each run; this che
 Their owner is a key kept for the target or, under a narrow credential, one from the pool.
 """
 
+from functools import partial
+
 from meshwatch.agent.client import Client
 from meshwatch.checks import needs
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
+from meshwatch.checks.support.blocks import aside, blamed_on
 from meshwatch.model.result import UnderTest
+from meshwatch.model.text import brief
 from meshwatch.protocol import subjects
 from meshwatch.protocol.jsontext import Json, dig, parse_object
 from meshwatch.protocol.keys import KeyPair
-from meshwatch.wire.errors import NoResponders
+from meshwatch.spec import rules
+from meshwatch.wire.errors import BadAnswer, NoResponders
 from meshwatch.wire.link import NO_RESPONDERS, Delivery
 
 _TOPIC = "meshwatch"
 _MARKER_TOPIC = "meshwatch-marker"
 _LOOKS = 4
+_NOTHING = {"found": False, "envelope": None}
 
 
 @check(
@@ -33,7 +39,7 @@ _LOOKS = 4
     needs=[*needs.MESH, needs.CURRENT_WIRE, needs.part("feeds")],
     footprint=Footprint.METERED,
     every=180,
-    costs={Quota.SERVICE: 2 * _LOOKS + 2},
+    costs={Quota.SERVICE: 2 * _LOOKS + 8},
     keys=1,
     leaves="two stored values for each owner key, replaced by later runs",
 )
@@ -48,52 +54,67 @@ async def feeds(ctx: Context) -> str:
 
     async def look_up(topic: str) -> Json:
         answer = await reader.call(subjects.FEED_GET, {"agent": owner.id, "topic": topic})
-        return {"error": answer["error"]} if "error" in answer else answer.get("payload") or {}
+        found = {"error": answer["error"]} if "error" in answer else answer.get("payload")
+        return found if isinstance(found, dict) else {}
 
-    async def expect_value(requirement: str, latest: Json, forged: dict[str, Json]) -> None:
-        topic, ids = latest["payload"]["topic"], [it["id"] for it in (latest, *forged.values())]
-        found = await ctx.eventually(
-            f"the value of {topic} to be stored",
-            lambda: look_up(topic),
-            lambda it: dig(it, "envelope", "id") in ids,
-            looks=_LOOKS,
-        )
-        value = dig(found, "envelope")
-        culprit = next((name for name, it in forged.items() if it == value), None)
-        ctx.expect(
-            requirement,
-            dig(found, "found") is True and value == latest,
-            expected=latest["payload"],
-            seen=culprit or describe(found, latest),
-            forbidden=culprit is not None,
-        )
+    async def expect_value(latest: Json, *forged: Json) -> None:
+        topic, ids = latest["payload"]["topic"], [it["id"] for it in (latest, *forged)]
+        with ctx.under(rules.FEED_KEEPS_LATEST_VALUE, topic):
+            found = await ctx.eventually(
+                f"the value of {topic} to be stored",
+                lambda: look_up(topic),
+                lambda it: dig(it, "found") is True and dig(it, "envelope", "id") in ids,
+                looks=_LOOKS,
+            )
+        if (value := found["envelope"])["id"] == latest["id"]:
+            changed = [it for it in latest | value if value.get(it) != latest.get(it)]
+            with ctx.apart():
+                ctx.expect_equal(
+                    rules.FEED_VALUE_IS_THE_ENVELOPE, changed, [], about="what differs"
+                )
+
+    async def stored(forgery: Json) -> str:
+        with aside(ctx), blamed_on(rules.FEED_KEEPS_LATEST_VALUE):
+            if "error" in (found := await look_up(_TOPIC)):
+                raise BadAnswer(f"a feed lookup was refused: {brief(found['error'])}", "feeds")
+        return "stored" if dig(found, "envelope", "id") == forgery["id"] else "dropped"
 
     # Asked by hand first, to hear every reply and not only the fastest.
-    never = ctx.unique()
+    never = ctx.stable("unused-topic")
     question = reader.build("request", {"agent": owner.id, "topic": never})
     await reader.publish(subjects.FEED_GET, question, reply)
-    if (first := await replies.next("an answer to a lookup", part="feeds")).status == NO_RESPONDERS:
-        raise NoResponders(f"nothing answers on {subjects.FEED_GET}", "feeds")
-    expect_unacknowledged(ctx, [first])
-    found = await look_up(never)
-    ctx.expect_equal("a topic that never published has no value", dig(found, "found"), False)
+    with blamed_on(rules.UNPUBLISHED_FEED_HAS_NO_VALUE):
+        first = await replies.next("an answer to a lookup", part="feeds")
+        if first.status == NO_RESPONDERS:
+            raise NoResponders(f"nothing answers on {subjects.FEED_GET}", "feeds")
+    expect_unacknowledged(ctx, [first], "ahead of the answer")
+    with ctx.apart():
+        found = await look_up(never)
+        seen = found.get("error") or {it: found.get(it) for it in _NOTHING}
+        ctx.expect_equal(rules.UNPUBLISHED_FEED_HAS_NO_VALUE, seen, _NOTHING)
 
     older, latest = (state(owner, _TOPIC, ctx.unique()) for _ in range(2))
     forged = {
-        "a stranger's envelope": state(reader, _TOPIC, "forged"),
-        "an altered envelope": state(owner, _TOPIC, "true") | {"payload": older["payload"]},
+        rules.FEED_VALUE_IS_OWNERS_ALONE: state(reader, _TOPIC, "forged"),
+        rules.FEED_VALUE_IS_VERIFIED: state(owner, _TOPIC, "true") | {"payload": older["payload"]},
     }
     for message in (older, latest, *forged.values()):
         await owner.publish(feed, message)
     marker = state(owner, _MARKER_TOPIC, ctx.unique())
     await owner.publish(subjects.feed(owner.id, _MARKER_TOPIC), marker)
-    await expect_value("a lookup gives the envelope that the owner published", marker, {})
-    await expect_value("the owner's latest value stands, whatever follows it", latest, forged)
+    await expect_value(marker)
+    await expect_value(latest, *forged.values())
+    for rule, forgery in forged.items():
+        await ctx.stays(rule, partial(stored, forgery), "dropped", cites=[forgery])
 
-    heard = [parse_object(delivery.data) for delivery in deliveries.drain()]
-    seen = ["older" if it == older else "latest" for it in heard if it in (older, latest)]
-    ctx.expect_equal("a subscriber hears each value once, in order", seen, ["older", "latest"])
-    expect_unacknowledged(ctx, replies.drain(), "no acknowledgement comes behind the answer")
+    heard: list[Json | None] = []
+
+    async def values_heard() -> list[str]:
+        heard.extend(parse_object(delivery.data) for delivery in deliveries.drain())
+        return ["older" if it == older else "latest" for it in heard if it in (older, latest)]
+
+    await ctx.stays(rules.FEED_REACHES_SUBSCRIBERS, values_heard, ["older", "latest"])
+    expect_unacknowledged(ctx, replies.drain(), "behind the answer")
     return "the owner's values were delivered and the latest stored; forgeries were not"
 
 
@@ -101,16 +122,7 @@ def state(sender: Client, topic: str, value: str) -> Json:
     return sender.build("emit", {"topic": topic, "kind": "state", "data": {"value": value}})
 
 
-def describe(found: Json, latest: Json) -> object:
-    payload = dig(found, "envelope", "payload")
-    if payload == latest["payload"] and found["envelope"] != latest:
-        return "that value, but not in the envelope that its owner signed"
-    return payload if payload and dig(found, "found") is True else found
-
-
-def expect_unacknowledged(
-    ctx: Context, replies: list[Delivery], requirement: str = "no stream captures a lookup"
-) -> None:
+def expect_unacknowledged(ctx: Context, replies: list[Delivery], about: str) -> None:
     streams = [name for it in replies if (name := dig(parse_object(it.data), "stream"))]
     seen = f"an acknowledgement from {streams[0]}" if streams else "no acknowledgement"
-    ctx.expect_equal(requirement, seen, "no acknowledgement")
+    ctx.expect_equal(rules.FEED_LOOKUP_IS_NOT_CAPTURED, seen, "no acknowledgement", about=about)

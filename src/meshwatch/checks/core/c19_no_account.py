@@ -9,17 +9,20 @@ declared to have a sandbox, since a sandbox is an optional part. A lease that it
 released.
 """
 
-from meshwatch.checks import guests, needs
+from meshwatch.checks import needs
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
-from meshwatch.checks.logins import expect_ours_admitted, expect_refused
-from meshwatch.checks.minting import MINTING_OFF, NOT_ENROLLED, expect_status
+from meshwatch.checks.support import guests
+from meshwatch.checks.support.logins import expect_only_ours_admitted
+from meshwatch.checks.support.minting import MINTING_OFF, NO_CONTROL, NOT_ENROLLED, at_door
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol import doors
 from meshwatch.protocol.credentials import Credential, mint_jwt
-from meshwatch.protocol.dialect import V0_2
 from meshwatch.protocol.keys import KeyKind, KeyPair
-from meshwatch.wire.http import Response
+from meshwatch.spec import rules
+
+# A broker looks for an account that it does not know, for 1.9 s as the server sets it up.
+_ACCOUNT_SEARCH_SECONDS = 2
 
 
 @check(
@@ -35,34 +38,30 @@ from meshwatch.wire.http import Response
 )
 async def no_account(ctx: Context) -> str:
     stranger = KeyPair.generate()
-    await expect_refused(ctx, "a bare key", stranger)
     claims = {"type": "user", "subs": -1, "data": -1, "payload": -1}
     jwt = mint_jwt(KeyPair.generate(KeyKind.ACCOUNT), stranger.public, claims)
-    await expect_refused(ctx, "a JWT from a self-made account", Credential(jwt, stranger))
+    await expect_only_ours_admitted(
+        ctx,
+        {"a bare key": stranger, "a JWT from a self-made account": Credential(jwt, stranger)},
+        longer_by=_ACCOUNT_SEARCH_SECONDS,
+    )
     held = ["the broker refused strangers"]
 
-    request = doors.credential_request(KeyPair.generate(), [stranger])
-    answer = await ctx.http.post(ctx.api + doors.NODE_CREDENTIAL, request)
-    expect_no_credential(ctx, "the credential door", answer)
-    if answer.status == MINTING_OFF or (ctx.dialect is V0_2 and answer.status == 404):
-        ctx.remark("the credential door was not judged: this mesh issues no credentials there")
+    rule = rules.NO_CREDENTIAL_WITHOUT_AN_OWNER
+    request = doors.credential_request(KeyPair.generate(), [stranger], ctx.session.clock.now())
+    reply = at_door(await ctx.http.post(ctx.api + doors.NODE_CREDENTIAL, request))
+    no_door = (MINTING_OFF,) if ctx.dialect.has_credential_doors else (MINTING_OFF, 404)
+    if not reply.accepted and reply.code in no_door:
+        ctx.untested(rule, "this mesh issues no credentials at that door")
     else:
-        expect_status(ctx, "keys that no tenant holds are refused", answer, NOT_ENROLLED)
+        ctx.refused(rule, reply, codes={NOT_ENROLLED}, control=NO_CONTROL)
         held.append("so did the credential door")
 
+    rule = rules.NO_UNDECLARED_GUEST_DOOR
     if ctx.target.sandbox:
-        ctx.remark("the guest door was not judged: the target is declared to have a sandbox")
+        ctx.untested(rule, "the target is declared to have a sandbox")
     else:
         answer, _ = await guests.knock(ctx)
-        closed = "the guest door is closed (if it is meant to be open, set MESHWATCH_SANDBOX)"
-        expect_status(ctx, closed, answer, *guests.NO_SUCH_DOOR)
-        expect_no_credential(ctx, "the guest door", answer)
+        ctx.refused(rule, at_door(answer), codes=guests.NO_SUCH_DOOR, control=NO_CONTROL)
         held.append("the guest door is closed")
-
-    await expect_ours_admitted(ctx)
     return ", ".join(held)
-
-
-def expect_no_credential(ctx: Context, door: str, answer: Response) -> None:
-    given = [name for name in ("jwt", "seed", "creds") if answer.json.get(name)]
-    ctx.expect_equal(f"{door} hands a stranger nothing", given, [])

@@ -8,10 +8,11 @@ Stopping an agent takes the operator's authority, so it is not tried.
 from meshwatch.checks import needs
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
-from meshwatch.checks.minting import expect_status
+from meshwatch.checks.support.members import expect_members, expect_success
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol import doors
 from meshwatch.protocol.keys import KeyPair
+from meshwatch.spec import rules
 
 
 @check(
@@ -27,8 +28,6 @@ from meshwatch.protocol.keys import KeyPair
 )
 async def key_check(ctx: Context) -> str:
     answer = await ctx.http.get(f"{ctx.api}{doors.KEY_CHECK}/{KeyPair.generate().public}")
-    expect_status(ctx, "the key check answers", answer, 200)
-    ctx.expect_equal("a fresh key's `revoked`", answer.json.get("revoked"), False)
-    stop = f"stopped: {answer.json['stopped']}" if "stopped" in answer.json else "no stop"
-    ctx.expect_equal("a fresh key is not stopped", stop, "no stop")
+    said = expect_success(ctx, rules.SOUND_KEYS_ARE_CLEARED, answer, {"revoked": False})
+    expect_members(ctx, rules.RUNNING_AGENTS_SHOW_NO_STOP, said, {"stopped": None})
     return "a fresh key is reported neither revoked nor stopped"

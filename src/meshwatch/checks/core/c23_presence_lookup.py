@@ -9,18 +9,22 @@ The 0.2 specification has this lookup too, so the check runs there, though serve
 did not answer it.
 """
 
+from contextlib import nullcontext
+from functools import partial
+
 from meshwatch.agent.client import Client
 from meshwatch.checks import needs
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
-from meshwatch.checks.heartbeats import Pulse
+from meshwatch.checks.support.blocks import aside, blamed_on
+from meshwatch.checks.support.heartbeats import Pulse, look_up, presence_in
 from meshwatch.model.result import UnderTest
-from meshwatch.model.text import brief
 from meshwatch.protocol import subjects
 from meshwatch.protocol.instants import parse_instant
-from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.jsontext import Json
 from meshwatch.protocol.keys import KeyPair
-from meshwatch.wire.errors import BadAnswer
+from meshwatch.spec import rules
+from meshwatch.spec.rule import Rule
 
 _UNKNOWN = {"status": "offline", "last_seen": None}
 _SLACK_SECONDS = 5
@@ -36,18 +40,20 @@ _LOOKS = 5
     needs=[*needs.MESH, needs.part("presence")],
     footprint=Footprint.METERED,
     every=120,
-    costs={Quota.SERVICE: _LOOKS + 3},
+    costs={Quota.SERVICE: _LOOKS + 12},
     leaves="one presence entry, reused by every run",
 )
 async def presence_lookup(ctx: Context) -> str:
     asker = await ctx.client("asker", KeyPair.generate())
-    pulse, victim = Pulse(ctx, asker.link), KeyPair.generate()
-    unknown = presence_in(await look_up(asker, victim.public))
-    ctx.expect_equal("a node that nobody has heard of is offline", unknown, _UNKNOWN)
-    # The poll's first look, which shows whatever an earlier run left.
-    with ctx.tap.look() as asked:
-        before = presence_in(await look_up(asker, pulse.node.id))
-    ctx.tap.set_aside(asked)
+    pulse, victim = Pulse(ctx, asker.link), ctx.node("victim")
+    with blamed_on(rules.UNKNOWN_NODE_IS_OFFLINE):
+        unknown = untouched = presence_in(await look_up(asker, victim.public))
+        with aside(ctx):
+            if untouched["last_seen"] is not None:  # A forgery of an earlier run counted.
+                unknown = presence_in(await look_up(asker, KeyPair.generate().public))
+            before = presence_in(await look_up(asker, pulse.node.id))
+    with ctx.apart():
+        ctx.expect_equal(rules.UNKNOWN_NODE_IS_OFFLINE, unknown, _UNKNOWN)
 
     async def look() -> Json:
         await pulse.beat_if_due("online")
@@ -59,52 +65,39 @@ async def presence_lookup(ctx: Context) -> str:
 
     began = pulse.now()
     forgeries = await forge_heartbeats(asker, pulse.node, Client(asker.link, victim, ctx.dialect))
-    answer = await ctx.eventually("the heartbeat to count", look, has_beaten, looks=_LOOKS)
-    ctx.expect(
-        "a node's own heartbeat makes it online",
-        has_beaten(answer),
-        expected="online, and newly seen",
-        seen=presence_in(answer),
-    )
-    expect_recent(ctx, answer, pulse.now() - began)
+    with ctx.under(rules.HEARTBEAT_IS_RECORDED):
+        answer = await ctx.eventually("the heartbeat to count", look, has_beaten, looks=_LOOKS)
+    with ctx.apart():
+        expect_recent(ctx, answer, pulse.now() - began)
 
-    after = presence_in(await look_up(asker, victim.public))
-    ctx.expect(
-        "no forged heartbeat counts",
-        after == _UNKNOWN,
-        expected="still unknown",
-        seen="still unknown" if after == _UNKNOWN else forgeries.get(str(after["status"]), after),
-        forbidden=True,
-    )
+    async def fate(forgery: Json) -> str:
+        """The status tells which forgery counted until it expires; `last_seen` outlasts it."""
+        now = presence_in(await look_up(asker, victim.public))
+        claims = {it["payload"]["availability"] for it in forgeries.values()}
+        another = str(now["status"]) in claims - {forgery["payload"]["availability"]}
+        return "dropped" if now in (untouched, expired) or another else f"counted: {now}"
+
+    expired = untouched | {"status": "offline"}
+    for number, (rule, forgery) in enumerate(forgeries.items()):
+        with aside(ctx) if number else nullcontext():  # The same question as the first.
+            await ctx.stays(rule, partial(fate, forgery), "dropped", cites=[forgery])
     return "a node's own heartbeat made it online, and three forged ones did nothing"
 
 
-async def look_up(asker: Client, node: str) -> Json:
-    answer = await asker.call(subjects.PRESENCE_GET, {"node": node})
-    if "error" in answer:
-        raise BadAnswer(f"a presence lookup was refused: {brief(answer['error'])}", "presence")
-    return answer
-
-
-def presence_in(answer: Json) -> dict[str, object]:
-    return {name: dig(answer, "payload", name) for name in _UNKNOWN}
-
-
-async def forge_heartbeats(stranger: Client, neighbour: Client, victim: Client) -> dict[str, str]:
-    """Each claims another status. Gives what each status would show to have counted."""
+async def forge_heartbeats(stranger: Client, neighbour: Client, victim: Client) -> dict[Rule, Json]:
+    """By the rule that refuses it. Each claims another status."""
 
     def beat(signer: Client, availability: str) -> Json:
         return signer.build("emit", {"node": victim.id, "availability": availability})
 
-    subject = subjects.heartbeat(victim.id)
-    await stranger.publish(subject, beat(stranger, "online"))
-    await stranger.publish(subject, beat(stranger, "degraded") | {"from": victim.id})
-    await stranger.publish(subjects.heartbeat(neighbour.id), beat(neighbour, "busy"))
-    return {
-        "online": "one signed by another key counted",
-        "degraded": "one with a bad signature counted",
-        "busy": "one that names the node only in its payload counted",
+    sent = {
+        rules.HEARTBEAT_SPEAKS_FOR_OWN_NODE: (victim, beat(stranger, "online")),
+        rules.HEARTBEAT_IS_VERIFIED: (victim, beat(stranger, "degraded") | {"from": victim.id}),
+        rules.HEARTBEAT_NODE_IS_THE_SUBJECTS: (neighbour, beat(neighbour, "busy")),
     }
+    for node, forgery in sent.values():
+        await stranger.publish(subjects.heartbeat(node.id), forgery)
+    return {rule: forgery for rule, (_, forgery) in sent.items()}
 
 
 def expect_recent(ctx: Context, answer: Json, seconds_ago: float) -> None:
@@ -115,7 +108,7 @@ def expect_recent(ctx: Context, answer: Json, seconds_ago: float) -> None:
         and -_SLACK_SECONDS <= answered - last_seen / 1000 <= seconds_ago + _SLACK_SECONDS
     )
     ctx.expect(
-        "`last_seen` is the heartbeat's time",
+        rules.PRESENCE_GIVES_LAST_SEEN,
         recent,
         expected=f"epoch milliseconds, shortly before {answer['ts']}",
         seen=last_seen,

@@ -29,7 +29,7 @@ def long_ago() -> float:
     return time.time() - 2 * naming.VALID_SECONDS
 
 
-class Authority:
+class NamingAuthority:
     def __init__(self, key: KeyPair | None = None) -> None:
         self.key = key or KeyPair.generate(KeyKind.ACCOUNT)
         self.url = ""
@@ -44,7 +44,7 @@ class Authority:
         self.keys_fetched = False
 
     @classmethod
-    async def start(cls, ctx: Context) -> "Authority":
+    async def start(cls, ctx: Context) -> "NamingAuthority":
         authority = cls()
         authority.url = await ctx.resources.enter_async_context(serve(authority.routes()))
         return authority
@@ -93,7 +93,8 @@ def forged(answer: Json, kind: naming.Kind) -> Json:
 
 def _reply(document: Json | None) -> web.Response:
     refusal = {"ok": False, "error": "not found"}
-    response = web.json_response(document or refusal, status=200 if document else 404)
+    body = document or refusal
+    response = web.json_response(body, status=404 if body.get("ok") is False else 200)
     # A kept connection could outlive this server's turn on a port that the next run takes over.
     response.force_close()
     return response

@@ -2,14 +2,15 @@
 
 from meshwatch.agent import resolver
 from meshwatch.agent.client import Client
+from meshwatch.checks.base.session import Session
 from meshwatch.checks.context import Context
 from meshwatch.checks.needs import Need, setting
-from meshwatch.checks.session import Session
 from meshwatch.model.errors import Missing, Unusable
 from meshwatch.model.text import brief
 from meshwatch.protocol import envelope, naming, subjects
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.keys import is_public_key
+from meshwatch.spec import rules
 from meshwatch.wire.errors import BadAnswer
 
 # The registry and the node each add members of their own to the rest of the public block.
@@ -49,11 +50,12 @@ async def look_up(client: Client, agent: str) -> Json:
 
 def expect_storefront(ctx: Context, document: object, agent: str, manifest: object) -> None:
     """`manifest` is None where it could not be read."""
-    ctx.expect_equal("the document names the agent", dig(document, "agent_id"), agent)
+    with ctx.apart():
+        ctx.expect_equal(rules.DESCRIBE_NAMES_THE_AGENT, dig(document, "agent_id"), agent)
     public, declared = dig(document, "public"), dig(manifest, "public")
     omitted = isinstance(document, dict) and "public" not in document
     ctx.expect(
-        "it holds the public block, unless the manifest has none",
+        rules.DESCRIBE_SERVES_THE_PUBLIC_BLOCK,
         isinstance(public, dict) or (omitted and manifest is not None and not declared),
         expected="an object under `public`",
         seen="no `public`" if omitted else public,
@@ -62,7 +64,10 @@ def expect_storefront(ctx: Context, document: object, agent: str, manifest: obje
         ctx.remark("not compared with the manifest, which could not be read")
         return
     ctx.expect_equal(
-        "the operator's words are those of the manifest", _words(public), _words(declared)
+        rules.DESCRIBE_SERVES_THE_PUBLIC_BLOCK,
+        _words(public),
+        _words(declared),
+        about="the operator's words",
     )
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from meshwatch.checks import needs
+from meshwatch.checks.base.replies import Reply
 from meshwatch.checks.context import Context
 from meshwatch.checks.peering.authorities import OPERATOR, new_email
 from meshwatch.model.errors import Missing, Unusable
@@ -10,6 +11,9 @@ from meshwatch.model.text import Secret
 from meshwatch.protocol import naming
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.keys import KeyPair
+from meshwatch.spec import rules
+from meshwatch.spec.rule import Rule
+from meshwatch.wire.errors import BadAnswer
 from meshwatch.wire.http import Response
 
 BOTH = (needs.setting("registrar_a"), needs.setting("registrar_b"))
@@ -30,18 +34,35 @@ class Name:
     owner: Owner
 
 
+@dataclass(frozen=True)
+class RegistrarAnswer:
+    """What a registrar made of a request."""
+
+    response: Response
+    reply: Reply
+    control: Reply
+
+
 class Registrar:
     def __init__(self, ctx: Context, label: str, url: str | None) -> None:
         self._ctx = ctx
         self.label = label
         self.url = naming.normal_url(url)
         self._keys: list[str] = []
+        self._accepted: dict[str, Reply] = {}
+        """By path, the latest request that it granted: the control for a refusal there."""
 
-    async def post(self, path: str, body: Json, owner: Owner | None = None) -> Response:
+    async def post(self, path: str, body: Json, owner: Owner | None = None) -> RegistrarAnswer:
         bearer = owner.token if owner else None
-        return await self._ctx.http.request(
+        answer = await self._ctx.http.request(
             "POST", self.url + path, body, bearer=bearer, part="registrar"
         )
+        # A server's error or a missing route has no `ok: false`, and is no refusal.
+        refused = answer.json.get("ok") is False
+        reply = Reply(answer.ok and not refused, refused and answer.status, said=repr(answer))
+        if reply.accepted:
+            self._accepted[path] = reply
+        return RegistrarAnswer(answer, reply, self._accepted.get(path, reply))
 
     async def resolve(self, handle: str) -> Response:
         return await self._ctx.http.get(naming.resolve_url(self.url, handle), part="registrar")
@@ -72,11 +93,10 @@ class Registrar:
         owner = Owner(email, Secret(str(token)))
         if given:
             ctx.tap.hide(owner.token)
-        rule = f"{self.label} opens a session"
-        ctx.expect(rule, given, expected="a token", seen=repr(answer), part="registrar")
+        self._expect(rules.REGISTRAR_GRANTS_NAMES, "a session", given, "a token", repr(answer))
         return owner
 
-    async def claim(self, owner: Owner, name: str) -> Response:
+    async def claim(self, owner: Owner, name: str) -> RegistrarAnswer:
         body = {"name": name, "operator_name": OPERATOR}
         return await self.post("/api/handles/claim", body, owner)
 
@@ -85,10 +105,10 @@ class Registrar:
         name, key = name or self._ctx.unique(), KeyPair.generate()
         owner = await self.sign_in(email or new_email(self._ctx))
         handle = naming.handle_of(name, owner.email)
-        self.expect_accepted("grants a new name", await self.claim(owner, name))
+        self.expect_accepted(rules.REGISTRAR_GRANTS_NAMES, "a claim", await self.claim(owner, name))
         binding = {"handle": handle, "agent_id": key.public}
         answer = await self.post("/api/pair/delegated", binding, owner)
-        self.expect_accepted("binds it to our key", answer)
+        self.expect_accepted(rules.REGISTRAR_GRANTS_NAMES, "a binding", answer)
         return Name(handle, key, owner)
 
     async def roster(self, email: str) -> list[str]:
@@ -98,70 +118,75 @@ class Registrar:
         answer = await self._ctx.http.request("GET", url, bearer=token, part="registrar")
         rows = answer.json.get("handles") if answer.ok else None
         if not isinstance(rows, list):
-            self._expect("lists an owner's handles", False, "`handles`", repr(answer))
-        return [naming.folded(str(dig(row, "handle"))) for row in rows or ()]
+            raise BadAnswer(
+                f"{self.label} does not list an owner's handles: {answer!r}", "registrar"
+            )
+        return [naming.folded(str(dig(row, "handle"))) for row in rows]
 
-    async def send_out(self, statement: Json) -> Response:
+    async def send_out(self, statement: Json) -> RegistrarAnswer:
         return await self.post("/api/handles/rehome-out", statement)
 
-    async def take_in(self, statement: Json, old_registrar: str) -> Response:
+    async def take_in(self, statement: Json, old_registrar: str) -> RegistrarAnswer:
         body = {**statement, "old_registrar": old_registrar}
         return await self.post("/api/handles/rehome-in", body)
 
-    def expect_accepted(self, what: str, answer: Response) -> None:
+    def expect_accepted(self, rule: Rule, what: str, answered: RegistrarAnswer) -> None:
+        answer = answered.response
         accepted = answer.status == 200 and answer.json.get("ok") is True
-        self._expect(what, accepted, "HTTP 200 with ok: true", repr(answer))
+        self._expect(rule, what, accepted, "HTTP 200 with ok: true", repr(answer))
 
     def expect_refused(
-        self, what: str, answer: Response, statuses: tuple[int, ...] = _REFUSALS
+        self,
+        rule: Rule,
+        what: str,
+        answered: RegistrarAnswer,
+        statuses: tuple[int, ...] = _REFUSALS,
     ) -> None:
-        """A server's error or a missing route is no refusal."""
-        self._ctx.expect(
-            f"{self.label} refuses {what}",
-            answer.status in statuses and answer.json.get("ok") is False,
-            expected=f"HTTP {statuses[0]} with ok: false" if len(statuses) == 1 else "a refusal",
-            seen=repr(answer),
-            forbidden=answer.ok and answer.json.get("ok") is not False,
-            part="registrar",
-        )
+        """It must have granted a request of this kind before. A failure ends the block, since the
+        handle is then in an unknown state."""
+        ctx, about = self._ctx, f"{self.label}: {what}"
+        reply, control = answered.reply, answered.control
+        if not ctx.refused(
+            rule, reply, codes=statuses, control=control, about=about, part="registrar"
+        ):
+            raise ctx.violations[-1]
 
-    async def expect_card(self, what: str, name: Name) -> Json:
+    async def expect_card(self, rule: Rule, what: str, name: Name) -> Json:
         """Its verified card for `name`, which must give `name`'s key."""
-        card = await self._verified("card", name.handle, what)
+        card = await self._verified(rule, what, "card", name.handle)
         seen = naming.agent_key(card)
-        self._expect(what, seen == name.key.public, name.key.public, seen)
+        self._expect(rule, what, seen == name.key.public, name.key.public, seen)
         return card
 
     async def expect_referral(self, what: str, handle: str, to: "Registrar") -> None:
-        seen = (await self._verified("referral", handle, what)).get("registrar")
-        self._expect(what, naming.normal_url(seen) == to.url, to.url, seen)
+        rule = rules.MOVED_HANDLES_ARE_REFERRED
+        seen = (await self._verified(rule, what, "referral", handle)).get("registrar")
+        self._expect(rule, what, naming.normal_url(seen) == to.url, to.url, seen)
 
     async def expect_absent(self, what: str, handle: str) -> None:
         answer = await self.resolve(handle)
-        self._ctx.expect(
-            f"{self.label} keeps nothing of {what}",
-            answer.status == 404,
-            expected="HTTP 404",
-            seen=repr(answer),
-            forbidden=answer.ok and "card" in answer.json,
-            part="registrar",
-        )
+        if not answer.ok and answer.status != 404:
+            raise BadAnswer(f"{self.label} failed to look a handle up: {answer!r}", "registrar")
+        rule = rules.REFUSED_MOVES_CHANGE_NOTHING
+        self._expect(rule, what, not answer.ok, "HTTP 404", repr(answer))
 
-    async def _verified(self, kind: naming.Kind, handle: str, what: str) -> Json:
+    async def _verified(self, rule: Rule, what: str, kind: naming.Kind, handle: str) -> Json:
         answer = await self.resolve(handle)
+        if answer.status >= 500:
+            raise BadAnswer(f"{self.label} failed to look a handle up: {answer!r}", "registrar")
         if not answer.ok or not isinstance(answer.json.get(kind), dict):
-            self._expect(what, False, f"a {kind}", repr(answer))
+            self._expect(rule, what, False, f"a {kind}", repr(answer))
         if answer.json.get("registrar_key") not in self._keys:
             published = await self._ctx.http.get(self.url + naming.KEYS_PATH, part="registrar")
             self._keys = naming.published_keys(published.json)
         flaws = naming.flaws(answer.json, kind, handle, self.url, self._keys)
         seen = "; ".join(flaws.values()) or "verified"
-        self._expect(f"signs its {kind} with a key that it publishes", not flaws, "verified", seen)
+        self._expect(rules.REGISTRAR_SIGNS_ITS_ANSWERS, f"a {kind}", not flaws, "verified", seen)
         return dict(answer.json[kind])
 
-    def _expect(self, what: str, holds: bool, expected: object, seen: object) -> None:
-        rule = f"{self.label} {what}"
-        self._ctx.expect(rule, holds, expected=expected, seen=seen, part="registrar")
+    def _expect(self, rule: Rule, what: str, holds: bool, expected: object, seen: object) -> None:
+        about = f"{self.label}: {what}"
+        self._ctx.expect(rule, holds, expected=expected, seen=seen, about=about, part="registrar")
 
 
 def both(ctx: Context) -> tuple[Registrar, Registrar]:
@@ -175,13 +200,17 @@ def both(ctx: Context) -> tuple[Registrar, Registrar]:
 async def release(name: Name, old: Registrar, new: Registrar) -> Json:
     """The first half of a move. Gives the statement, which `new` has not seen."""
     statement = naming.rehome_request(name.handle, new.url, name.key)
-    old.expect_accepted("lets the handle leave", await old.send_out(statement))
-    await old.expect_referral(f"refers the handle to {new.label}", name.handle, new)
+    old.expect_accepted(
+        rules.REGISTRAR_LETS_HANDLES_LEAVE, "a departure", await old.send_out(statement)
+    )
+    await old.expect_referral("after the departure", name.handle, new)
     return statement
 
 
 async def move(name: Name, old: Registrar, new: Registrar) -> Json:
     """Move `name`, verifying the referral and the new card. Gives that card."""
     statement = await release(name, old, new) | {"anchor": name.owner.email}
-    new.expect_accepted("takes the handle in", await new.take_in(statement, old.url))
-    return await new.expect_card("gives the key that the handle had before the move", name)
+    new.expect_accepted(
+        rules.REGISTRAR_TAKES_HANDLES_IN, "an arrival", await new.take_in(statement, old.url)
+    )
+    return await new.expect_card(rules.A_MOVE_KEEPS_THE_KEY, "the new card", name)

@@ -1,14 +1,37 @@
-"""The resolver under test, built-in or outside, behind upstream's resolver command line."""
+"""The resolver under test, built-in or outside, behind upstream's resolver command line.
+
+Each lookup runs it once:
+
+    COMMAND diag resolve HANDLE --json --anchor-webfinger URL
+
+It must ask URL in place of the handle's anchor domain, and may then fetch cards from loopback.
+PAN_REGISTRAR names its registrar. MESH_ADAPTER_STATE names a folder for its pins, which starts
+empty and may serve several lookups. It has five times the patience, so 25 s by default, to print
+one JSON object, with any warnings before or after:
+
+    {"resolved": true, "agentId": "U…"}
+    {"resolved": false, "error": "the card is unsigned"}
+
+A refusal may instead be a line that says `did not resolve`. To report a changed pin or a conflict,
+add a `warning` member. A crash or a timeout fails the check, and so does refusing a card that it
+never fetched.
+"""
 
 import re
 import tempfile
 from dataclasses import dataclass
 
 from meshwatch.agent import outside, resolver
+from meshwatch.checks.base.replies import Reply
 from meshwatch.checks.context import Context
-from meshwatch.checks.peering.authorities import Authority
+from meshwatch.checks.peering.authorities import NamingAuthority
+from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.model.result import BUILT_IN, UnderTest
+from meshwatch.model.text import brief
 from meshwatch.protocol.jsontext import Json, parse_object
+from meshwatch.spec import rules
+from meshwatch.spec.rule import Rule
+from meshwatch.wire.errors import BadAnswer
 
 # Upstream's 25 s at the default patience.
 _PATIENCES_PER_RUN = 5
@@ -19,7 +42,7 @@ _WARNING = re.compile(r"⚠|\bwarning:|conflict", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ResolverAnswer:
     result: Json
     output: str
 
@@ -42,7 +65,7 @@ class Verdict:
         return f"refused: {self.result.get('error') or self.output}"
 
 
-def read_verdict(finished: outside.Finished) -> Verdict | None:
+def read_verdict(finished: outside.Finished) -> ResolverAnswer | None:
     """None for a run that crashed or said neither yes nor no. Warnings may surround the JSON."""
     if finished.code < 0 or _STACK_TRACE.search(finished.output):
         return None
@@ -50,16 +73,16 @@ def read_verdict(finished: outside.Finished) -> Verdict | None:
         for start in (text.find("{"), text.rfind("\n{")):
             result = parse_object(text[max(start, 0) : text.rfind("}") + 1]) or {}
             if isinstance(result.get("resolved"), bool):
-                return Verdict(result, finished.output)
+                return ResolverAnswer(result, finished.output)
     if finished.code <= 1 and _REFUSAL.search(finished.output) and "✓" not in finished.output:
-        return Verdict({"resolved": False}, finished.output)
+        return ResolverAnswer({"resolved": False}, finished.output)
     return None
 
 
 class ResolverUnderTest:
     """One resolver with its pins, which begin empty and last until the check ends."""
 
-    def __init__(self, ctx: Context, anchor: Authority) -> None:
+    def __init__(self, ctx: Context, anchor: NamingAuthority) -> None:
         self._ctx = ctx
         self._anchor = anchor
         self._command = outside.named_command(ctx.target, ctx.target.resolver_cmd, "resolver")
@@ -68,46 +91,49 @@ class ResolverUnderTest:
         build = outside.describe(self._command) if self._command else BUILT_IN
         ctx.answered_by(UnderTest.RESOLVER, build)
 
-    async def resolve(self, handle: str, registrar: str) -> Verdict:
-        """A crash or a timeout ends the check, so that neither can pass for a refusal."""
+    async def resolve(self, rule: Rule, handle: str, registrar: str) -> ResolverAnswer:
+        """A crash or a timeout breaks `rule`, so that neither can pass for a refusal."""
         ctx = self._ctx
         arguments = ["diag", "resolve", handle, "--json", "--anchor-webfinger", self._anchor.url]
         variables = {"PAN_REGISTRAR": registrar, "MESH_ADAPTER_STATE": self._state}
         if self._command:
             within = _PATIENCES_PER_RUN * ctx.tap.patience
             command = [*self._command, *arguments]
-            finished = await outside.run_to_end(command, variables, ctx.tap, "resolver", within)
+            with blamed_on(rule):
+                finished = await outside.run_to_end(command, variables, ctx.tap, "resolver", within)
         else:
             finished = await resolver.run(arguments, variables, ctx.http)
             said = finished.output.encode()
             ctx.tap.record("in", "process", "resolver", BUILT_IN, said, status=finished.code)
-        verdict = read_verdict(finished)
-        if verdict is None:
+        if (verdict := read_verdict(finished)) is None:
             ending = finished.output.rpartition("\n")[2] or "no output"
-            ctx.expect(
-                "the resolver gives a verdict",
-                False,
-                expected="a result with `resolved`",
-                seen=f"exit code {finished.code}: {ending}",
-            )
-        assert verdict is not None
+            crash = f"the resolver gave no verdict, but exit code {finished.code}: {brief(ending)}"
+            raise BadAnswer(crash, "resolver", rule)
         return verdict
 
-    async def expect_key(self, requirement: str, handle: str, registrar: str, key: str) -> Verdict:
-        verdict = await self.resolve(handle, registrar)
-        self._ctx.expect_equal(requirement, str(verdict), f"resolved to {key}")
+    async def expect_key(
+        self, about: str, handle: str, registrar: str, key: str, rule: Rule | None = None
+    ) -> ResolverAnswer:
+        rule = rule or rules.RESOLVER_TAKES_SOUND_CARDS
+        verdict = await self.resolve(rule, handle, registrar)
+        self._ctx.expect_equal(rule, str(verdict), f"resolved to {key}", about=about)
         return verdict
 
     async def expect_refusal(
-        self, requirement: str, handle: str, registrar: str, source: Authority
+        self,
+        rule: Rule,
+        about: str,
+        handle: str,
+        registrar: str,
+        source: NamingAuthority,
+        control: ResolverAnswer,
     ) -> None:
         """A refusal counts only if the resolver fetched what `source` had for it to refuse."""
-        verdict = await self.resolve(handle, registrar)
-        fetched = source.served[handle] > 0
-        self._ctx.expect(
-            requirement,
-            fetched and not verdict.resolved,
-            expected="refused",
-            seen=str(verdict) if fetched else f"it never fetched the answer, and {verdict}",
-            forbidden=verdict.resolved,
-        )
+        with self._ctx.apart():
+            verdict = await self.resolve(rule, handle, registrar)
+            if source.served[handle]:
+                reply = Reply(verdict.resolved, "refused", said=str(verdict))
+            else:
+                reply = Reply(verdict.resolved, said=f"it never fetched the answer, and {verdict}")
+            allowed = Reply(control.resolved, said=str(control))
+            self._ctx.refused(rule, reply, codes={"refused"}, control=allowed, about=about)

@@ -19,35 +19,30 @@ from meshwatch.protocol import envelope, signing
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.jsontext import Json
 from meshwatch.protocol.keys import KeyPair
+from meshwatch.spec import rules
 
 
 @check("t01", "Envelopes verify offline", sections=["4.5", "21.1"], under_test=UnderTest.OFFLINE)
 async def offline_envelopes(ctx: Context) -> str:
     secret, known = second_opinion.known_answer("envelope")
     key = KeyPair(secret)
-    ctx.expect_equal("an envelope that Node signed verifies", verdict(known), "verified")
-    ctx.expect_equal(
-        "our signature over it is the same as Node's",
-        envelope.sign(known, key).get("sig"),
-        known["sig"],
-    )
+    portable = rules.ENVELOPES_VERIFY_ANYWHERE
+    ctx.expect_equal(portable, verdict(known), "verified", about="one that Node signed")
+    ours = envelope.sign(known, key).get("sig")
+    ctx.expect_equal(portable, ours, known["sig"], about="our signature beside Node's")
 
     payload = {"offering": "chat", "input": {"text": "Grüße", "nothing": None}}
     fresh = envelope.build("request", key, to=key.public, payload=payload)
-    ctx.expect_equal(
-        "a fresh envelope verifies under plain Ed25519",
-        second_opinion.verifies(fresh, key.public, "agentmesh-envelope-v1\n"),
-        True,
-    )
-    ctx.expect_equal(
-        "it verifies with its members reordered, indented and escaped",
-        verdict(fresh, indent=2, sort_keys=True),
-        "verified",
-    )
+    verified = second_opinion.verifies(fresh, key.public, "agentmesh-envelope-v1\n")
+    ctx.expect_equal(portable, verified, True, about="a fresh one, under plain Ed25519")
+    respelled = verdict(fresh, indent=2, sort_keys=True)
+    ctx.expect_equal(portable, respelled, "verified", about="reordered, indented and escaped")
 
     forgeries = tampered(known, key)
     for what, forgery in forgeries.items():
-        ctx.expect_equal(f"an envelope with {what} is refused", verdict(forgery), "refused")
+        ctx.expect_equal(
+            rules.SIGNATURES_COVER_THE_ENVELOPE, verdict(forgery), "refused", about=what
+        )
     return f"agrees with Node and with plain Ed25519; {len(forgeries)} forgeries were refused"
 
 

@@ -9,19 +9,20 @@ that does not admit that key is a skip. One that does not answer is a failure, w
 """
 
 from meshwatch.agent.builtin import DIAG_ECHO
-from meshwatch.agent.client import Answer
+from meshwatch.agent.client import Conversation
 from meshwatch.checks import needs
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.peering.echo_target import ECHO_TARGET, target_key
+from meshwatch.checks.support.agents import expect_dropped
 from meshwatch.model.errors import Missing
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol import envelope
 from meshwatch.protocol.accept import is_queued
 from meshwatch.protocol.inbound import MAX_HOPS
 from meshwatch.protocol.jsontext import Json
-
-OVERTAKING_SECONDS = 0.1
+from meshwatch.spec import rules
+from meshwatch.spec.rule import Rule
 
 
 @check(
@@ -31,7 +32,7 @@ OVERTAKING_SECONDS = 0.1
     under_test=UnderTest.AGENT,
     needs=[*needs.MESH, ECHO_TARGET],
     footprint=Footprint.METERED,
-    every=120,
+    every=1800,
     costs={Quota.HTTP: 2},
     keys=1,
     leaves="four probes in the target's mailbox, if it has one, for up to 7 days",
@@ -45,33 +46,27 @@ async def hop_limit(ctx: Context) -> str:
         meta = None if hops is None else {"hops": hops}
         return client.build_request(target, DIAG_ECHO, {"probe": "hop limit"}, meta=meta)
 
-    control = await talk.ask(probe(None), "the echo target's answer to a plain request")
-    expect_answered(ctx, "control: a plain request is answered", control, target)
-
+    await expect_answered(ctx, talk, probe(None), rules.AGENT_ANSWERS_REQUESTS, "a plain request")
     worn = {hops: probe(hops) for hops in (99, MAX_HOPS + 1)}
     for request in worn.values():
         await talk.send(request)
-    marker = await talk.ask(probe(MAX_HOPS), f"an answer to a request of {MAX_HOPS} hops")
-    expect_answered(ctx, f"a request of {MAX_HOPS} hops is answered", marker, target)
-
-    await ctx.grace(OVERTAKING_SECONDS, "what the marker may have overtaken")
+    marker = f"a request of {MAX_HOPS} hops"
+    await expect_answered(ctx, talk, probe(MAX_HOPS), rules.AGENT_TAKES_THREE_HOPS, marker)
     for hops, request in worn.items():
-        heard = [answer.envelope for answer in talk.heard(request)]
-        ctx.expect(
-            f"a request of {hops} hops is dropped",
-            not heard,
-            expected="no answer",
-            seen=[it.get("error") or it.get("payload") for it in heard] or "no answer",
-            forbidden=any("error" not in it for it in heard),
-        )
+        await expect_dropped(ctx, talk, request, rules.AGENT_DROPS_TOO_MANY_HOPS, f"{hops} hops")
     return f"answered at {MAX_HOPS} hops; dropped at {MAX_HOPS + 1} and at 99"
 
 
-def expect_answered(ctx: Context, requirement: str, answer: Answer, target: str) -> None:
+async def expect_answered(
+    ctx: Context, talk: Conversation, request: Json, rule: Rule, what: str
+) -> None:
     """An error will do, such as not offering the echo: it shows that the request was read."""
-    if is_queued(answer.output) or envelope.error_code(answer.envelope) == "UNAUTHORIZED":
-        raise Missing(
-            "the echo target does not admit the check's key, so its silence would prove nothing: "
-            "allow the keys in MESH_CONFORMANCE_AGENTS_FILE, or name an open agent in ECHO_TARGET"
-        )
-    ctx.expect_equal(f"{requirement}, signed by the target", answer.envelope["from"], target)
+    with ctx.under(rule, what):
+        answer = await talk.ask(request, f"the echo target's answer to {what}")
+        if is_queued(answer.output) or envelope.error_code(answer.envelope) == "UNAUTHORIZED":
+            raise Missing(
+                "the echo target does not admit the check's key, so its silence would prove "
+                "nothing: allow the keys in MESH_CONFORMANCE_AGENTS_FILE, or name an open agent "
+                "in ECHO_TARGET"
+            )
+    ctx.expect_equal(rules.AGENT_SIGNS_ENVELOPES, answer.envelope["from"], request["to"])

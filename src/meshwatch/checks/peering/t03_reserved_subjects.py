@@ -13,10 +13,17 @@ it and filters at delivery, which only a peer could show, and it would copy all 
 from meshwatch.checks import needs
 from meshwatch.checks.check import check
 from meshwatch.checks.context import Context
-from meshwatch.checks.fences import OPERATIONS, both_ways, expect_carried, expect_denied
+from meshwatch.checks.support.fences import (
+    OPERATIONS,
+    both_ways,
+    denied_beside,
+    expect_carried,
+    try_probes,
+)
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol.credentials import Credential, Operation
 from meshwatch.protocol.subjects import PEER_PREFIX
+from meshwatch.spec import rules
 
 
 @check(
@@ -33,15 +40,16 @@ async def reserved_subjects(ctx: Context) -> str:
     peer = PEER_PREFIX + instance
     probes = both_ways(f"{peer}.probe", f"{peer}.mesh.agent.probe.inbox")
     probes.append(("subscribe", f"{PEER_PREFIX}*.{instance}"))
-    await expect_denied(ctx, link, "our credential", probes, forbidden=True)
-    await expect_carried(ctx, link, "our credential", ours)
+    reserved = rules.PEER_SUBJECTS_ARE_RESERVED
+    with denied_beside(ctx, reserved, await try_probes(ctx, link, "our credential", probes)):
+        await expect_carried(ctx, link, "our credential", ours)
     openings = [
         f"{operation} {rule}"
         for operation in OPERATIONS
         for rule in ours.rules(operation, "allow")
         if reaches_peers(ours, operation, rule, instance)
     ]
-    ctx.expect_equal("its JWT grants nothing under mesh.peer.", openings, [], part="credential")
+    ctx.expect_equal(reserved, openings, [], about="what its JWT grants", part="credential")
     return f"all {len(probes)} uses of mesh.peer. were denied, and an ordinary subject works"
 
 

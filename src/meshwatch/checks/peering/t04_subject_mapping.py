@@ -15,8 +15,8 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol import subjects
-from meshwatch.protocol.dialect import V0_2
 from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.spec import rules
 
 INSTANCE = "acme"
 UNMAPPABLE = ("agent.k.inbox", "meshy.agent.k.inbox", "mesh.peer.other.event.a.b", "mesh.>")
@@ -29,23 +29,20 @@ UNMAPPABLE = ("agent.k.inbox", "meshy.agent.k.inbox", "mesh.peer.other.event.a.b
     under_test=UnderTest.SERVICE,
     needs=needs.MESH,
     footprint=Footprint.METERED,
-    every=300,
+    every=900,
     costs={Quota.SERVICE: 5},
     keys=1,
     part="registry",
 )
 async def subject_mapping(ctx: Context) -> str:
     table = subjects.table()
+    mappable = rules.SUBJECTS_ARE_MAPPABLE
+    ctx.expect_equal(mappable, obstacles(table), {}, about="the table", part="meshwatch")
     ctx.expect_equal(
-        f"all {len(table)} patterns of the table map and come back",
-        obstacles(table),
-        {},
-        part="meshwatch",
-    )
-    ctx.expect_equal(
-        "control: foreign and reserved subjects do not map",
+        mappable,
         list(obstacles(UNMAPPABLE)),
         list(UNMAPPABLE),
+        about="control: foreign and reserved subjects do not map",
         part="meshwatch",
     )
 
@@ -64,15 +61,18 @@ def expect_endpoints_map(ctx: Context, source: str, manifest: object) -> None:
     endpoints: Json = {"endpoint": dig(manifest, "endpoint")}
     if isinstance(block := dig(manifest, "endpoints"), dict):
         endpoints |= {f"endpoints.{name}": subject for name, subject in block.items()}
-    required = ["endpoint"] if ctx.dialect is V0_2 else ["endpoint", "endpoints.inbox"]
+    required = ["endpoint", "endpoints.inbox"] if ctx.dialect.lists_endpoints else ["endpoint"]
     ctx.expect(
-        f"{source} gives the agent's endpoints",
+        rules.MANIFESTS_CARRY_ENDPOINTS,
         all(isinstance(endpoints.get(name), str) for name in required),
         expected=" and ".join(required),
         seen=endpoints if endpoints["endpoint"] else manifest,
+        about=source,
     )
     unmapped = obstacles(map(str, endpoints.values()))
-    ctx.expect_equal(f"each endpoint from {source} maps and comes back", unmapped, {})
+    ctx.expect_equal(
+        rules.SUBJECTS_ARE_MAPPABLE, unmapped, {}, about=f"the endpoints from {source}"
+    )
 
 
 def obstacles(patterns: Iterable[str]) -> dict[str, str]:

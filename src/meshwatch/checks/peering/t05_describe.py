@@ -13,11 +13,13 @@ from meshwatch.checks import needs
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.peering.echo_target import ECHO_TARGET, expect_storefront, look_up, target_key
+from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.model.errors import Missing
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol.accept import is_queued
 from meshwatch.protocol.envelope import error_code
 from meshwatch.protocol.jsontext import dig
+from meshwatch.spec import rules
 
 PROMPT_SECONDS = 3
 
@@ -29,7 +31,7 @@ PROMPT_SECONDS = 3
     under_test=UnderTest.AGENT,
     needs=[*needs.MESH, ECHO_TARGET],
     footprint=Footprint.METERED,
-    every=120,
+    every=1800,
     costs={Quota.SERVICE: 1, Quota.HTTP: 2},
     keys=1,
     leaves="one request in the target's mailbox, if it has one, for up to 7 days",
@@ -43,7 +45,8 @@ async def describe(ctx: Context) -> str:
     talk = await client.converse()
     request = client.build_request(target, DESCRIBE, None)
     await talk.send(request)
-    answer = await talk.answer(request, "the echo target's describe document", PROMPT_SECONDS)
+    with blamed_on(rules.DESCRIBE_NEEDS_NO_ADMISSION):
+        answer = await talk.answer(request, "the echo target's describe document", PROMPT_SECONDS)
     reply = answer.envelope
     document = reply.get("payload") if answer.output is None else answer.output
     declined = dig(document, "described") is False or error_code(reply) == "UNAUTHORIZED"
@@ -51,17 +54,19 @@ async def describe(ctx: Context) -> str:
         raise Missing("the echo target is private and describes itself to nobody: name another")
     refused = "error" in reply or is_queued(document)
     ctx.expect(
-        "a stranger is answered without admission",
+        rules.DESCRIBE_NEEDS_NO_ADMISSION,
         not refused,
         expected="a document",
         seen=(reply.get("error") or document) if refused else "a document",
     )
     ctx.expect(
-        "the answer is signed by the agent, its node or the platform",
+        rules.AGENT_SIGNS_ENVELOPES,
         reply["from"] in (target, dig(manifest, "node", "id"), listing["from"]),
         expected=target,
         seen=reply["from"],
+        about="or its node or the platform does, for describe",
     )
-    ctx.expect_equal("it opens no task", reply.get("task_id") or "no task", "no task")
+    with ctx.apart():
+        ctx.expect_equal(rules.DESCRIBE_OPENS_NO_TASK, reply.get("task_id") or "no task", "no task")
     expect_storefront(ctx, document, target, manifest)
     return "a stranger was given the agent's storefront over the mesh"

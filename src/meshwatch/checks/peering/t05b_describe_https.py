@@ -14,6 +14,7 @@ from meshwatch.checks.peering.echo_target import ECHO_TARGET, expect_storefront,
 from meshwatch.model.errors import Missing
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol.keys import KeyPair
+from meshwatch.spec import rules
 
 
 @check(
@@ -23,7 +24,7 @@ from meshwatch.protocol.keys import KeyPair
     under_test=UnderTest.AGENT,
     needs=[needs.API, ECHO_TARGET],
     footprint=Footprint.METERED,
-    every=120,
+    every=600,
     costs={Quota.SERVICE: 1, Quota.HTTP: 4},
     part="door",
     profile="platform",
@@ -35,7 +36,7 @@ async def describe_https(ctx: Context) -> str:
         capabilities = await ctx.http.get(f"{ctx.api}/v1/capabilities")
         if capabilities.json.get("profile") == "core":
             raise Missing("the mesh runs the core profile, which has no storefront over HTTPS")
-    ctx.expect("the agent's page is served", page.ok, expected="HTTP 200", seen=repr(page))
+    ctx.expect(rules.DESCRIBE_IS_SERVED_OVER_HTTPS, page.ok, expected="HTTP 200", seen=repr(page))
 
     manifest = None
     if ctx.target.urls and ctx.target.creds:

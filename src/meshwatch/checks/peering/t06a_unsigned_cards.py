@@ -7,16 +7,17 @@ is never one. Upstream also counts calls in the reference resolver's source, whi
 any other resolver and is left out.
 
 Ruling: naming §5.3 requires an expired card to be rejected, and naming §11 says that the reference
-resolver does not do so yet. The specification stands; those steps come last.
+resolver does not do so yet. The specification stands.
 """
 
 from meshwatch.checks.check import check
 from meshwatch.checks.context import Context
-from meshwatch.checks.peering.authorities import Authority, forged, long_ago, new_handle
+from meshwatch.checks.peering.authorities import NamingAuthority, forged, long_ago, new_handle
 from meshwatch.checks.peering.resolvers import ResolverUnderTest
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol import naming
 from meshwatch.protocol.keys import KeyPair
+from meshwatch.spec import rules
 
 
 @check(
@@ -24,30 +25,29 @@ from meshwatch.protocol.keys import KeyPair
     "Unsigned cards are discarded",
     sections=["naming 5.3"],
     under_test=UnderTest.RESOLVER,
+    driven=True,
     deadline=90,
 )
 async def unsigned_cards(ctx: Context) -> str:
-    registrar, domain = await Authority.start(ctx), await Authority.start(ctx)
+    registrar, domain = await NamingAuthority.start(ctx), await NamingAuthority.start(ctx)
     sources = {"the registrar": registrar, "the anchor domain": domain}
     resolver = ResolverUnderTest(ctx, domain)
     agent = KeyPair.generate().public
 
     for who, source in sources.items():
-        sound, unsigned, miswritten = (new_handle(ctx) for _ in range(3))
+        sound, unsigned, miswritten, expired = (new_handle(ctx) for _ in range(4))
         source.answers |= {
             sound: source.card(sound, agent),
             unsigned: naming.without_signature(source.card(unsigned, agent)),
             miswritten: forged(source.card(miswritten, agent), "card"),
+            expired: source.card(expired, agent, long_ago()),
         }
-        control = f"control: a signed card from {who} resolves"
-        await resolver.expect_key(control, sound, registrar.url, agent)
-        for what, handle in (("an unsigned", unsigned), ("a wrongly signed", miswritten)):
-            rule = f"{what} card from {who} is discarded"
-            await resolver.expect_refusal(rule, handle, registrar.url, source)
-
-    for who, source in sources.items():
-        expired = new_handle(ctx)
-        source.answers[expired] = source.card(expired, agent, long_ago())
-        rule = f"an expired card from {who} is discarded"
-        await resolver.expect_refusal(rule, expired, registrar.url, source)
+        control = await resolver.expect_key(f"from {who}", sound, registrar.url, agent)
+        for rule, what, handle in (
+            (rules.RESOLVER_VERIFIES_CARDS, "an unsigned", unsigned),
+            (rules.RESOLVER_VERIFIES_CARDS, "a wrongly signed", miswritten),
+            (rules.RESOLVER_DISCARDS_EXPIRED_CARDS, "an expired", expired),
+        ):
+            about = f"{what} card from {who}"
+            await resolver.expect_refusal(rule, about, handle, registrar.url, source, control)
     return "unsigned, wrongly signed and expired cards were discarded, and sound ones resolved"

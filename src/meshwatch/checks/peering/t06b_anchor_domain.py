@@ -9,10 +9,11 @@ DNS and TLS are not exercised: the anchor override stands in for them.
 
 from meshwatch.checks.check import check
 from meshwatch.checks.context import Context
-from meshwatch.checks.peering.authorities import Authority, new_handle
+from meshwatch.checks.peering.authorities import NamingAuthority, new_handle
 from meshwatch.checks.peering.resolvers import ResolverUnderTest
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol.keys import KeyPair
+from meshwatch.spec import rules
 
 
 @check(
@@ -20,37 +21,40 @@ from meshwatch.protocol.keys import KeyPair
     "The anchor domain's card wins",
     sections=["naming 5.2", "naming 5.5"],
     under_test=UnderTest.RESOLVER,
+    driven=True,
     deadline=60,
 )
 async def anchor_domain(ctx: Context) -> str:
-    registrar, domain = await Authority.start(ctx), await Authority.start(ctx)
+    registrar, domain = await NamingAuthority.start(ctx), await NamingAuthority.start(ctx)
     resolver = ResolverUnderTest(ctx, domain)
     at_domain, at_registrar = KeyPair.generate().public, KeyPair.generate().public
     contested, plain = new_handle(ctx), new_handle(ctx)
     domain.answers[contested] = domain.card(contested, at_domain)
     registrar.answers = {it: registrar.card(it, at_registrar) for it in (contested, plain)}
 
-    verdict = await resolver.resolve(contested, registrar.url)
+    verdict = await resolver.resolve(rules.ANCHOR_DOMAIN_WINS, contested, registrar.url)
     ctx.expect(
-        "the anchor domain's WebFinger is asked for the handle",
+        rules.RESOLVER_ASKS_THE_ANCHOR_DOMAIN,
         f"acct:{contested}" in domain.resources,
         expected=f"acct:{contested}",
         seen=", ".join(domain.resources) or "no request",
     )
     ctx.expect(
-        "the anchor domain's card wins",
+        rules.ANCHOR_DOMAIN_WINS,
         str(verdict) == f"resolved to {at_domain}",
         expected=f"resolved to {at_domain}",
         seen="the registrar's agent" if at_registrar in str(verdict) else str(verdict),
     )
     if registrar.served[contested] and registrar.keys_fetched:
         ctx.expect(
-            "a resolver that read both cards warns of the conflict",
+            rules.RESOLVER_WARNS_OF_CONFLICTS,
             verdict.warned,
             expected="a warning",
             seen=verdict.output,
         )
+    else:
+        ctx.untested(rules.RESOLVER_WARNS_OF_CONFLICTS, "the resolver read only the domain's card")
 
-    control = "control: without a card at the domain, the registrar's resolves"
+    control = "from the registrar, where the domain has none"
     await resolver.expect_key(control, plain, registrar.url, at_registrar)
     return "the domain's card won, and the registrar's resolved where the domain had none"

@@ -14,6 +14,7 @@ from meshwatch.checks.peering.authorities import OPERATOR
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol.instants import parse_instant
 from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.spec import rules
 
 
 @check(
@@ -29,14 +30,15 @@ from meshwatch.protocol.jsontext import Json, dig
 async def rehoming(ctx: Context) -> str:
     a, b = registrars.both(ctx)
     name = await a.new_name()
-    expect_bounded(ctx, a.label, await a.expect_card("gives the key that was bound", name))
+    first = await a.expect_card(rules.CARD_GIVES_THE_BOUND_KEY, "before the move", name)
+    expect_bounded(ctx, a.label, first)
 
     card = await registrars.move(name, a, b)
     expect_bounded(ctx, b.label, card)
-    ctx.expect_equal(
-        "the new card says where the handle came from", card.get("claimed_via"), f"rehomed:{a.url}"
-    )
-    ctx.expect_equal("the operator's name moved too", dig(card, "operator", "name"), OPERATOR)
+    with ctx.apart():
+        origin = card.get("claimed_via")
+        ctx.expect_equal(rules.ARRIVALS_RECORD_THEIR_ORIGIN, origin, f"rehomed:{a.url}")
+    ctx.expect_equal(rules.ARRIVALS_KEEP_THEIR_OPERATOR, dig(card, "operator", "name"), OPERATOR)
     return "the handle moved with its key, and every card and referral verified"
 
 
@@ -44,8 +46,9 @@ def expect_bounded(ctx: Context, registrar: str, card: Json) -> None:
     lacking = [] if card.get("registrar") else ["registrar"]
     lacking += [it for it in ("issued_at", "expires_at") if parse_instant(card.get(it)) is None]
     ctx.expect(
-        f"{registrar}'s card says who issued it and for how long",
+        rules.CARDS_ARE_DATED,
         not lacking,
         expected="registrar, issued_at and expires_at",
         seen=f"no {', '.join(lacking)}" if lacking else "all three",
+        about=registrar,
     )

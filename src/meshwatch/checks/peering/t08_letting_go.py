@@ -12,6 +12,7 @@ from meshwatch.checks.peering import registrars
 from meshwatch.checks.peering.authorities import DOMAIN
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol import naming
+from meshwatch.spec import rules
 
 
 @check(
@@ -30,11 +31,12 @@ async def letting_go(ctx: Context) -> str:
     name = await a.new_name(word)
     await registrars.move(name, a, b)
 
-    a.expect_refused("to issue the moved name again", await a.claim(name.owner, word), (409,))
+    again = await a.claim(name.owner, word)
+    a.expect_refused(rules.MOVED_HANDLES_ARE_NOT_REISSUED, "its owner's claim", again, (409,))
     another = await a.claim(name.owner, ctx.unique())
-    a.expect_accepted("grants the same session another name, as a control", another)
+    a.expect_accepted(rules.REGISTRAR_GRANTS_NAMES, "another name, as a control", another)
 
     onward = naming.rehome_request(name.handle, f"https://{DOMAIN}", name.key)
-    a.expect_refused("a second departure", await a.send_out(onward))
-    await a.expect_referral("still refers the handle to registrar B", name.handle, b)
+    a.expect_refused(rules.HANDLES_LEAVE_ONCE, "another destination", await a.send_out(onward))
+    await a.expect_referral("after both refusals", name.handle, b)
     return "registrar A refers the handle to B, and neither issues nor re-points it"

@@ -17,6 +17,7 @@ from meshwatch.protocol import attestation
 from meshwatch.protocol.instants import parse_instant
 from meshwatch.protocol.keys import KeyKind, KeyPair
 from meshwatch.protocol.signing import NO_TAG, sign_document
+from meshwatch.spec import rules
 
 HOUR = 3600
 
@@ -26,16 +27,11 @@ async def attestations(ctx: Context) -> str:
     secret, known = second_opinion.known_answer("attestation")
     operator = KeyPair(secret, KeyKind.ACCOUNT)
     node, claims, then = known["subject"], known["claims"], parse_instant(known["issued_at"])
-    ctx.expect_equal(
-        "an attestation that Node made verifies",
-        attestation.flaw(known, node, then) or "verified",
-        "verified",
-    )
-    ctx.expect_equal(
-        "ours of the same claims has the same seven members and signature",
-        attestation.attest(operator, node, claims, HOUR, then),
-        known,
-    )
+    portable = rules.ATTESTATIONS_VERIFY_ANYWHERE
+    seen = attestation.flaw(known, node, then) or "verified"
+    ctx.expect_equal(portable, seen, "verified", about="one that Node made")
+    ours = attestation.attest(operator, node, claims, HOUR, then)
+    ctx.expect_equal(portable, ours, known, about="ours of the same claims")
 
     fresh = attestation.attest(operator, node, claims, HOUR)
     promoted = fresh | {"claims": claims | {"role": "service"}}
@@ -43,11 +39,8 @@ async def attestations(ctx: Context) -> str:
         ("a fresh one", fresh, True),
         ("an altered one", promoted, False),
     ):
-        ctx.expect_equal(
-            f"{what} {'verifies' if holds else 'fails'} under plain Ed25519",
-            second_opinion.verifies(document, operator.public, ""),
-            holds,
-        )
+        verified = second_opinion.verifies(document, operator.public, "")
+        ctx.expect_equal(portable, verified, holds, about=f"{what}, under plain Ed25519")
 
     impostor = KeyPair.generate(KeyKind.ACCOUNT)
     retyped = fresh | {"type": "agentmesh-trust-attestation-v2"}
@@ -67,5 +60,5 @@ async def attestations(ctx: Context) -> str:
     }
     for what, (document, verdict) in cases.items():
         seen = attestation.flaw(document, node) or "verified"
-        ctx.expect_equal(f"our verdict on {what}", seen, verdict)
+        ctx.expect_equal(rules.BAD_ATTESTATIONS_ARE_REJECTED, seen, verdict, about=what)
     return "agrees with Node and with plain Ed25519; bad attestations were each rejected"

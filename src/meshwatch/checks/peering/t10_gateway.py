@@ -14,13 +14,15 @@ from pathlib import Path
 
 from meshwatch.agent.client import Client
 from meshwatch.checks import needs
-from meshwatch.checks.check import check
+from meshwatch.checks.check import Footprint, check
 from meshwatch.checks.context import Context
+from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.model.errors import Missing, Unusable
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol import attestation, envelope, subjects
 from meshwatch.protocol.jsontext import Json, dig, encode
 from meshwatch.protocol.keys import KeyKind, KeyPair
+from meshwatch.spec import rules
 from meshwatch.store import secrets
 from meshwatch.wire.errors import Refused
 from meshwatch.wire.link import Delivery, Subscription
@@ -43,8 +45,11 @@ class Side:
     sections=["9.7", "10.14", "21"],
     under_test=UnderTest.BROKER,
     needs=[needs.setting("peer_a"), needs.setting("peer_b")],
+    footprint=Footprint.METERED,
+    every=1800,
     part="gateway",
     profile="platform",
+    leaves="a record of four requests, on a peer that keeps them",
 )
 async def gateway(ctx: Context) -> str:
     a = await join(ctx, "A", ctx.target.peer_a, ctx.target.peer_a_creds)
@@ -53,12 +58,13 @@ async def gateway(ctx: Context) -> str:
     clustered = one.cluster is not None and one.cluster == other.cluster
     apart = "different meshes"
     ctx.expect_equal(
-        "the two addresses are on either side of a boundary",
+        rules.PEERS_ARE_SEPARATE_MESHES,
         "one server" if one.id == other.id else "one cluster" if clustered else apart,
         apart,
     )
-    await ctx.spread(b.client.link, a.client.link)
-    await ctx.spread(a.client.link, b.client.link)
+    with ctx.under(rules.GATEWAY_CARRIES_BOTH_WAYS):
+        await ctx.spread(b.client.link, a.client.link)
+        await ctx.spread(a.client.link, b.client.link)
 
     operator = KeyPair.generate(KeyKind.ACCOUNT)
     for near, far in ((a, b), (b, a)):
@@ -68,9 +74,10 @@ async def gateway(ctx: Context) -> str:
         answer = await cross(ctx, near, far, "describe", document)
         travelled = dig(answer, "payload", "output", "attestation")
         ctx.expect_equal(
-            f"an attestation from {far.name} verifies at {near.name}",
+            rules.GATEWAY_CHANGES_NOTHING,
             attestation.flaw(travelled, far.client.id) or "verified",
             "verified",
+            about=f"an attestation from {far.name} at {near.name}",
         )
     return f"requests and describes crossed intact both ways between {one.name} and {other.name}"
 
@@ -83,7 +90,7 @@ async def join(ctx: Context, name: str, url: str | None, creds: Path | None) -> 
         if login is None:
             raise Missing(f"side {name} needs a credential: set PEER_MESH_{name}_CREDS") from None
         raise Unusable(f"the credential for side {name} was not admitted: {refusal}") from None
-    client = Client(link, KeyPair.generate(), ctx.dialect)
+    client = Client(link, ctx.node(f"side-{name}"), ctx.dialect)
     reply = f"{link.new_inbox()}.reply"
     inbox = await link.subscribe(subjects.inbox(client.id))
     return Side(name, client, reply, inbox, await link.subscribe(reply))
@@ -106,9 +113,12 @@ async def cross(ctx: Context, near: Side, far: Side, offering: str, output: Json
 
 
 async def expect_intact(ctx: Context, place: Subscription, sent: Json, what: str) -> Delivery:
-    while (delivery := await place.next(what)).status is not None:
-        pass  # No-responders: the near broker's guess, not the far one's word.
+    with blamed_on(rules.GATEWAY_CARRIES_BOTH_WAYS):
+        while (delivery := await place.next(what)).status is not None:
+            pass  # No-responders: the near broker's guess, not the far one's word.
     intact = delivery.data == encode(sent)
     seen = "the same bytes" if intact else delivery.data.decode(errors="replace")
-    ctx.expect(f"{what} is intact", intact, expected="the same bytes", seen=seen)
+    ctx.expect(
+        rules.GATEWAY_CHANGES_NOTHING, intact, expected="the same bytes", seen=seen, about=what
+    )
     return delivery

@@ -23,6 +23,7 @@ from meshwatch.protocol import naming
 from meshwatch.protocol.jsontext import Json
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.signing import sign_statement
+from meshwatch.spec import rules
 
 
 @check(
@@ -38,27 +39,31 @@ from meshwatch.protocol.signing import sign_statement
 )
 async def dishonest_statements(ctx: Context) -> str:
     a, b = registrars.both(ctx)
-    name = await a.new_name()
-    await refuse_departures(name, a, b)
-    honest = await registrars.release(name, a, b)
-    await refuse_arrivals(name, a, b)
-    b.expect_accepted("takes the honest statement, as a control", await b.take_in(honest, a.url))
-    b.expect_refused("the same statement again", await b.take_in(honest, a.url))
-    a.expect_refused("the same statement again", await a.send_out(honest))
-    await b.expect_card("still gives the handle's key", name)
-
-    await refuse_hijack(ctx, a, b)
-    invented = naming.rehome_request(new_handle(ctx), b.url, KeyPair.generate())
-    b.expect_refused("a name that registrar A never had", await b.take_in(invented, a.url))
-    await b.expect_absent("that name", invented["handle"])
-
+    # First, so that each registrar has taken an honest statement before it refuses any.
     dotted = await a.new_name(email=f"dotted.{new_email(ctx)}")
     await registrars.move(dotted, a, b)
-    ctx.expect_equal(
-        "registrar B lists a handle with several dots under its owner",
-        await b.roster(dotted.owner.email),
-        [dotted.handle],
-    )
+    with ctx.apart():
+        listed = await b.roster(dotted.owner.email)
+        ctx.expect_equal(rules.ARRIVALS_REACH_THEIR_OWNER, listed, [dotted.handle])
+
+    with ctx.apart():
+        name = await a.new_name()
+        await refuse_departures(name, a, b)
+        honest = await registrars.release(name, a, b)
+        await refuse_arrivals(name, a, b)
+        arrival = await b.take_in(honest, a.url)
+        b.expect_accepted(rules.REGISTRAR_TAKES_HANDLES_IN, "the honest statement", arrival)
+        again = "the same statement again"
+        b.expect_refused(rules.ARRIVALS_ARE_UNSPENT, again, await b.take_in(honest, a.url))
+        a.expect_refused(rules.HANDLES_LEAVE_ONCE, again, await a.send_out(honest))
+        await b.expect_card(rules.REFUSED_MOVES_CHANGE_NOTHING, again, name)
+    with ctx.apart():
+        await refuse_hijack(ctx, a, b)
+
+    what = "a name that registrar A never had"
+    invented = naming.rehome_request(new_handle(ctx), b.url, KeyPair.generate())
+    b.expect_refused(rules.ARRIVALS_NEED_A_REFERRAL, what, await b.take_in(invented, a.url))
+    await b.expect_absent(what, invented["handle"])
     return "each dishonest statement was refused on its own, and the honest ones were accepted"
 
 
@@ -67,8 +72,8 @@ async def refuse_departures(name: Name, a: Registrar, b: Registrar) -> None:
         "a stranger's statement": naming.rehome_request(name.handle, b.url, KeyPair.generate()),
         "a forged statement": forged(name, b),
     }.items():
-        a.expect_refused(what, await a.send_out(statement))
-        await a.expect_card(f"still holds the handle after {what}", name)
+        a.expect_refused(rules.DEPARTURES_NEED_THE_BOUND_KEY, what, await a.send_out(statement))
+        await a.expect_card(rules.REFUSED_MOVES_CHANGE_NOTHING, what, name)
 
 
 async def refuse_arrivals(name: Name, a: Registrar, b: Registrar) -> None:
@@ -79,14 +84,15 @@ async def refuse_arrivals(name: Name, a: Registrar, b: Registrar) -> None:
         "timestamp": "never",
         "signature": sign_statement(naming.rehome_statement(handle, b.url, "never"), key),
     }
-    for what, statement in {
-        "a statement for another destination": naming.rehome_request(handle, a.url, key),
-        "a stale statement": naming.rehome_request(handle, b.url, key, long_ago()),
-        "a postdated statement": naming.rehome_request(handle, b.url, key, far_ahead),
-        "a statement with an unreadable timestamp": undated,
-        "a forged statement": forged(name, b),
-    }.items():
-        b.expect_refused(what, await b.take_in(statement, a.url))
+    elsewhere, fresh = naming.rehome_request(handle, a.url, key), rules.ARRIVALS_ARE_FRESH
+    for rule, what, statement in (
+        (rules.ARRIVALS_NAME_THIS_REGISTRAR, "a statement for another destination", elsewhere),
+        (fresh, "a stale statement", naming.rehome_request(handle, b.url, key, long_ago())),
+        (fresh, "a postdated statement", naming.rehome_request(handle, b.url, key, far_ahead)),
+        (fresh, "a statement with an unreadable timestamp", undated),
+        (rules.ARRIVALS_NEED_A_SIGNATURE, "a forged statement", forged(name, b)),
+    ):
+        b.expect_refused(rule, what, await b.take_in(statement, a.url))
         await b.expect_absent(what, handle)
 
 
@@ -95,8 +101,9 @@ async def refuse_hijack(ctx: Context, a: Registrar, b: Registrar) -> None:
     word, email = ctx.unique(), new_email(ctx)
     holder, intruder = await b.new_name(word, email), await a.new_name(word, email)
     statement = await registrars.release(intruder, a, b)
-    b.expect_refused("a name that another key holds there", await b.take_in(statement, a.url))
-    await b.expect_card("still gives the holder's key", holder)
+    what = "a name that another key holds there"
+    b.expect_refused(rules.ARRIVALS_SPARE_HELD_NAMES, what, await b.take_in(statement, a.url))
+    await b.expect_card(rules.REFUSED_MOVES_CHANGE_NOTHING, what, holder)
 
 
 def forged(name: Name, to: Registrar) -> Json:

@@ -6,17 +6,18 @@ Upstream runs the resolver only after the move, with no pin that could raise an 
 only a sound referral. The bad referrals come from the check's own registrars on loopback.
 
 Ruling: a referral is a signed document served in place of a card (naming §5.6), so a resolver owes
-it the same care. The reference resolver follows a referral unverified; those steps come last.
+it the same care. The reference resolver follows a referral unverified.
 """
 
 from meshwatch.checks.check import Footprint, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.peering import registrars
-from meshwatch.checks.peering.authorities import Authority, forged, long_ago, new_handle
+from meshwatch.checks.peering.authorities import NamingAuthority, forged, long_ago, new_handle
 from meshwatch.checks.peering.resolvers import ResolverUnderTest
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol import naming
 from meshwatch.protocol.keys import KeyPair
+from meshwatch.spec import rules
 
 
 @check(
@@ -24,6 +25,7 @@ from meshwatch.protocol.keys import KeyPair
     "Referrals are followed",
     sections=["naming 5.6", "naming 5.3"],
     under_test=UnderTest.RESOLVER,
+    driven=True,
     needs=registrars.BOTH,
     footprint=Footprint.LASTING,
     profile="naming",
@@ -32,32 +34,34 @@ from meshwatch.protocol.keys import KeyPair
 )
 async def referrals(ctx: Context) -> str:
     a, b = registrars.both(ctx)
-    domain, old, new = [await Authority.start(ctx) for _ in range(3)]
+    domain, old, new = [await NamingAuthority.start(ctx) for _ in range(3)]
     resolver = ResolverUnderTest(ctx, domain)
     name = await a.new_name()
     handle, key = name.handle, name.key.public
-    await a.expect_card("gives the key that was bound", name)
-    await resolver.expect_key("the handle resolves before the move", handle, a.url, key)
+    await a.expect_card(rules.CARD_GIVES_THE_BOUND_KEY, "before the move", name)
+    await resolver.expect_key("before the move", handle, a.url, key)
 
     await registrars.move(name, a, b)
-    moved = await resolver.expect_key("it still resolves at registrar A", handle, a.url, key)
-    ctx.expect("the move raises no alarm", not moved.alarmed, expected="none", seen=moved.output)
-
-    new.answers[handle] = new.card(handle, KeyPair.generate().public)
-    rekeyed = await resolver.resolve(handle, new.url)
-    ctx.expect(
-        "control: a change of key does raise an alarm",
-        rekeyed.warned or (new.served[handle] > 0 and not rekeyed.resolved),
-        expected="a warning or a refusal",
-        seen=str(rekeyed),
-    )
-
+    followed = rules.RESOLVER_FOLLOWS_REFERRALS
+    moved = await resolver.expect_key("registrar A's, after the move", handle, a.url, key, followed)
+    with ctx.apart():
+        quiet = not moved.alarmed
+        ctx.expect(rules.A_MOVE_RAISES_NO_ALARM, quiet, expected="none", seen=moved.output)
+    with ctx.apart():
+        new.answers[handle] = new.card(handle, KeyPair.generate().public)
+        rekeyed = await resolver.resolve(rules.A_NEW_KEY_RAISES_AN_ALARM, handle, new.url)
+        ctx.expect(
+            rules.A_NEW_KEY_RAISES_AN_ALARM,
+            rekeyed.warned or (new.served[handle] > 0 and not rekeyed.resolved),
+            expected="a warning or a refusal",
+            seen=str(rekeyed),
+        )
     await refuse_bad_referrals(ctx, resolver, old, new)
     return "the moved handle resolved to its pinned key, and no bad referral was followed"
 
 
 async def refuse_bad_referrals(
-    ctx: Context, resolver: ResolverUnderTest, old: Authority, new: Authority
+    ctx: Context, resolver: ResolverUnderTest, old: NamingAuthority, new: NamingAuthority
 ) -> None:
     agent = KeyPair.generate().public
     sound, looping, unsigned, miswritten, expired = handles = [new_handle(ctx) for _ in range(5)]
@@ -70,11 +74,12 @@ async def refuse_bad_referrals(
         miswritten: forged(old.referral(miswritten, new.url), "referral"),
         expired: old.referral(expired, new.url, long_ago()),
     }
-    await resolver.expect_key("control: a sound referral is followed", sound, old.url, agent)
-    await resolver.expect_refusal("a loop of referrals is given up", looping, old.url, old)
-    for what, handle in {
-        "an unsigned": unsigned,
-        "a forged": miswritten,
-        "an expired": expired,
-    }.items():
-        await resolver.expect_refusal(f"{what} referral is not followed", handle, old.url, old)
+    followed, verified = rules.RESOLVER_FOLLOWS_REFERRALS, rules.RESOLVER_VERIFIES_REFERRALS
+    control = await resolver.expect_key("a sound one", sound, old.url, agent, followed)
+    for rule, what, handle in (
+        (followed, "a loop", looping),
+        (verified, "an unsigned one", unsigned),
+        (verified, "a forged one", miswritten),
+        (verified, "an expired one", expired),
+    ):
+        await resolver.expect_refusal(rule, what, handle, old.url, old, control)

@@ -22,21 +22,22 @@ from meshwatch.checks.check import Footprint, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.peering import registrars
 from meshwatch.checks.peering.authorities import (
-    Authority,
+    NamingAuthority,
     forged,
     long_ago,
     new_email,
     signed_by_stranger,
 )
-from meshwatch.checks.peering.registrars import Registrar
+from meshwatch.checks.peering.registrars import Registrar, RegistrarAnswer
 from meshwatch.model.errors import Missing
 from meshwatch.model.result import UnderTest
 from meshwatch.model.target import Target, is_loopback
 from meshwatch.protocol import naming
 from meshwatch.protocol.jsontext import Json
 from meshwatch.protocol.keys import KeyKind, KeyPair
+from meshwatch.spec import rules
+from meshwatch.spec.rule import Rule
 from meshwatch.wire.errors import Silence
-from meshwatch.wire.http import Response
 from meshwatch.wire.serving import LOOPBACK, serve
 
 # No secret. A registrar caches its peer's keys, so every run from anywhere must bring the same.
@@ -73,38 +74,51 @@ async def configured_peers(ctx: Context) -> str:
     a, b = registrars.both(ctx)
     await registrars.move(await a.new_name(), a, b)
     email = new_email(ctx)
-    listed, unlisted = Authority(_PEER_KEY), await Authority.start(ctx)
+    listed, unlisted = NamingAuthority(_PEER_KEY), await NamingAuthority.start(ctx)
     listed.url = naming.normal_url(ctx.target.registrar_test_peer)
 
-    async def arrive(peer: Authority, referral: Callable[[str], Json]) -> tuple[str, Response]:
+    async def arrive(
+        peer: NamingAuthority, referral: Callable[[str], Json]
+    ) -> tuple[str, RegistrarAnswer]:
         handle = naming.handle_of(ctx.unique(), email)
         peer.answers[handle] = referral(handle)
         statement = naming.rehome_request(handle, b.url, KeyPair.generate())
         return handle, await b.take_in(statement, peer.url)
 
-    async def expect_refused(what: str, peer: Authority, referral: Callable[[str], Json]) -> None:
-        handle, answer = await arrive(peer, referral)
-        b.expect_refused(what, answer)
-        await b.expect_absent(what, handle)
+    async def expect_refused(
+        rule: Rule, what: str, peer: NamingAuthority, referral: Callable[[str], Json]
+    ) -> None:
+        with ctx.apart():
+            handle, answer = await arrive(peer, referral)
+            if answer.reply.accepted:
+                taken.append(handle)
+            b.expect_refused(rule, what, answer)
+            await b.expect_absent(what, handle)
 
     async with AsyncExitStack() as turn:
         await take_turn(ctx, listed, turn)
         peered, answer = await arrive(listed, lambda handle: listed.referral(handle, b.url))
-        if not answer.ok and "configured peer" in str(answer.json.get("error")):
+        if "configured peer" in str(answer.response.json.get("error")):
             raise Missing(f"registrar B does not list {listed.url} as a peer: add it to PAN_PEERS")
-        b.expect_accepted("takes a listed peer's sound referral, as a control", answer)
+        b.expect_accepted(rules.REGISTRAR_TAKES_HANDLES_IN, "a listed peer's referral", answer)
+        taken = [peered]
         await expect_refused(
-            "a referral from an unlisted peer", unlisted, lambda it: unlisted.referral(it, b.url)
+            rules.REFERRALS_NEED_A_LISTED_PEER,
+            "a referral from an unlisted peer",
+            unlisted,
+            lambda it: unlisted.referral(it, b.url),
         )
-        for what, referral in bad_referrals(listed, a, b).items():
-            await expect_refused(what, listed, referral)
+        for rule, what, referral in bad_referrals(listed, a, b):
+            await expect_refused(rule, what, listed, referral)
 
-    rule = "registrar B lists only the accepted handle for its owner"
-    ctx.expect_equal(rule, await b.roster(email), [peered])
+    owned, about = sorted(await b.roster(email)), "the owner's list at registrar B"
+    ctx.expect_equal(rules.REFUSED_MOVES_CHANGE_NOTHING, owned, sorted(taken), about=about)
     return "only a listed peer's sound referral brought a handle in"
 
 
-def bad_referrals(peer: Authority, a: Registrar, b: Registrar) -> dict[str, Callable[[str], Json]]:
+def bad_referrals(
+    peer: NamingAuthority, a: Registrar, b: Registrar
+) -> list[tuple[Rule, str, Callable[[str], Json]]]:
     """How to make each for a handle. Each has one thing wrong."""
 
     def sound(handle: str) -> Json:
@@ -113,18 +127,19 @@ def bad_referrals(peer: Authority, a: Registrar, b: Registrar) -> dict[str, Call
     def in_the_name_of_a(handle: str) -> Json:
         return naming.sign_answer("referral", sound(handle)["referral"] | {"from": a.url}, peer.key)
 
-    return {
-        "an unsigned referral": lambda it: naming.without_signature(sound(it)),
-        "a forged referral": lambda it: forged(sound(it), "referral"),
-        "a referral under an unpublished key": lambda it: signed_by_stranger(sound(it), "referral"),
-        "an expired referral": lambda it: peer.referral(it, b.url, long_ago()),
-        "a referral to another destination": lambda it: peer.referral(it, a.url),
-        "a referral in another registrar's name": in_the_name_of_a,
-        "a referral for another handle": lambda it: sound(f"not-{it}"),
-    }
+    verified, named = rules.REFERRALS_MUST_VERIFY, rules.REFERRALS_NAME_THE_PARTIES
+    return [
+        (verified, "an unsigned referral", lambda it: naming.without_signature(sound(it))),
+        (verified, "a forged referral", lambda it: forged(sound(it), "referral")),
+        (verified, "an unpublished key", lambda it: signed_by_stranger(sound(it), "referral")),
+        (verified, "an expired referral", lambda it: peer.referral(it, b.url, long_ago())),
+        (named, "a referral to another destination", lambda it: peer.referral(it, a.url)),
+        (named, "a referral in another registrar's name", in_the_name_of_a),
+        (named, "a referral for another handle", lambda it: sound(f"not-{it}")),
+    ]
 
 
-async def take_turn(ctx: Context, peer: Authority, turn: AsyncExitStack) -> None:
+async def take_turn(ctx: Context, peer: NamingAuthority, turn: AsyncExitStack) -> None:
     """Serve as the test peer until `turn` ends. The port itself is the lock, across processes."""
     port, within = peer_port(ctx.target), _PATIENCES_FOR_A_TURN * ctx.tap.patience
     try:

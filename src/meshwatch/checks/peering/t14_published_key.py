@@ -8,10 +8,16 @@ empty set. Each case has a resolver with no pins, so that a pin cannot do the ke
 
 from meshwatch.checks.check import check
 from meshwatch.checks.context import Context
-from meshwatch.checks.peering.authorities import Authority, forged, new_handle, signed_by_stranger
+from meshwatch.checks.peering.authorities import (
+    NamingAuthority,
+    forged,
+    new_handle,
+    signed_by_stranger,
+)
 from meshwatch.checks.peering.resolvers import ResolverUnderTest
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol.keys import KeyPair
+from meshwatch.spec import rules
 
 
 @check(
@@ -19,26 +25,28 @@ from meshwatch.protocol.keys import KeyPair
     "A card's key must be published",
     sections=["naming 5.3"],
     under_test=UnderTest.RESOLVER,
+    driven=True,
     deadline=90,
 )
 async def published_key(ctx: Context) -> str:
-    registrar, domain = await Authority.start(ctx), await Authority.start(ctx)
+    registrar, domain = await NamingAuthority.start(ctx), await NamingAuthority.start(ctx)
     handle, agent = new_handle(ctx), KeyPair.generate().public
     sound, listed = registrar.card(handle, agent), [registrar.key.public]
 
     registrar.answers[handle] = sound
-    control = "control: a card signed by the published key resolves"
-    await ResolverUnderTest(ctx, domain).expect_key(control, handle, registrar.url, agent)
+    resolver = ResolverUnderTest(ctx, domain)
+    control = await resolver.expect_key("under the published key", handle, registrar.url, agent)
 
-    for what, answer, published in (
-        ("signed by a key that is not published", signed_by_stranger(sound, "card"), listed),
-        ("that names the published key without its signature", forged(sound, "card"), listed),
-        ("from a registrar with no key set", sound, None),
-        ("from a registrar whose key set is empty", sound, []),
+    unpublished, unsigned = rules.RESOLVER_NEEDS_A_PUBLISHED_KEY, rules.RESOLVER_VERIFIES_CARDS
+    for rule, what, answer, published in (
+        (unpublished, "another key", signed_by_stranger(sound, "card"), listed),
+        (unsigned, "the published key without its signature", forged(sound, "card"), listed),
+        (unpublished, "no key set", sound, None),
+        (unpublished, "an empty key set", sound, []),
     ):
         registrar.answers[handle], registrar.published = answer, published
         registrar.served.clear()
         await ResolverUnderTest(ctx, domain).expect_refusal(
-            f"a card {what} is discarded", handle, registrar.url, registrar
+            rule, what, handle, registrar.url, registrar, control
         )
     return "only the card signed by the published key resolved"

@@ -5,38 +5,22 @@ and `reply` import.
 """
 
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 from meshwatch.agent import adapter
 from meshwatch.agent.adapter import Adapter
-from meshwatch.lab.faults import Fault, fault
+from meshwatch.lab.impostors.defects import Defects
 from meshwatch.protocol.jsontext import Json
+from meshwatch.spec import rules
 
 if TYPE_CHECKING:
     from meshwatch.agent.adapter_agent import AdapterAgent
 
-T = TypeVar("T", bound=type)
-Defects = dict[Fault, type]
-
-DEFECTS: Defects = {}
+DEFECTS = Defects("adapter")
+defect = DEFECTS.declare
 
 
-def defect(among: Defects, name: str, *breaks: str) -> Callable[[T], T]:
-    """Declare a fault. The class's docstring is its description."""
-
-    def declare(kind: T) -> T:
-        among[fault(f"adapter-{name}", str(kind.__doc__), breaks, live=False)] = kind
-        return kind
-
-    return declare
-
-
-def combined(base: type, defects: Defects, names: list[str]) -> Any:
-    return type("Impostor", (*(kind for it, kind in defects.items() if it.name in names), base), {})
-
-
-@defect(DEFECTS, "ignores-block", "c12", "c15")
+@defect("ignores-block", "c12", "c15", rules=[rules.ADAPTER_RUNS_NOTHING_BLOCKED])
 class IgnoresBlock(Adapter):
     """The adapter's `contacts block` does nothing."""
 
@@ -44,7 +28,7 @@ class IgnoresBlock(Adapter):
         super().set_stance(sender, "allow")
 
 
-@defect(DEFECTS, "hides-inbox", "c13", "c15")
+@defect("hides-inbox", "c13", "c15", rules=[rules.INBOX_HOLDS_MESSAGES])
 class HidesInbox(Adapter):
     """The adapter's `inbox` lists nothing."""
 
@@ -52,7 +36,7 @@ class HidesInbox(Adapter):
         return []
 
 
-@defect(DEFECTS, "ignores-ack", "c13")
+@defect("ignores-ack", "c13", rules=[rules.ACK_CLEARS_ONE_MESSAGE])
 class IgnoresAck(Adapter):
     """The adapter's `ack` does nothing."""
 
@@ -60,7 +44,7 @@ class IgnoresAck(Adapter):
         return
 
 
-@defect(DEFECTS, "acks-everything", "c13")
+@defect("acks-everything", "c13", rules=[rules.ACK_CLEARS_ONE_MESSAGE])
 class AcksEverything(Adapter):
     """The adapter's `ack` empties the inbox."""
 
@@ -69,15 +53,20 @@ class AcksEverything(Adapter):
             super().acknowledge(entry["id"])
 
 
-def main(names: list[str], arguments: list[str]) -> None:
+def with_defects(names: list[str]) -> type[Adapter]:
     class OnTheWire(Adapter):
         def agent_kind(self) -> type["AdapterAgent"]:
             from meshwatch.lab.impostors import adapter_agent
 
-            kind: type[AdapterAgent] = combined(super().agent_kind(), adapter_agent.DEFECTS, names)
+            kind: type[AdapterAgent] = adapter_agent.DEFECTS.applied_to(super().agent_kind(), names)
             return kind
 
-    adapter.main(arguments, combined(OnTheWire, DEFECTS, names))
+    faulty: type[Adapter] = DEFECTS.applied_to(OnTheWire, names)
+    return faulty
+
+
+def main(names: list[str], arguments: list[str]) -> None:
+    adapter.main(arguments, with_defects(names))
 
 
 if __name__ == "__main__":

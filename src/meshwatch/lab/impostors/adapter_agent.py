@@ -10,13 +10,16 @@ from typing import Any
 from meshwatch.agent.adapter_agent import AdapterAgent, text_of
 from meshwatch.agent.builtin import Agent
 from meshwatch.agent.call import Call, StreamHandler
-from meshwatch.lab.impostors.adapter import Defects, defect
+from meshwatch.lab.faults import LATE_SECONDS
+from meshwatch.lab.impostors.defects import Defects
 from meshwatch.protocol import envelope
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.jsontext import Json
 from meshwatch.protocol.keys import KeyPair
+from meshwatch.spec import rules
 
-DEFECTS: Defects = {}
+DEFECTS = Defects("adapter")
+defect = DEFECTS.declare
 
 
 def _as_a_stranger(message: Json) -> Json:
@@ -24,7 +27,7 @@ def _as_a_stranger(message: Json) -> Json:
     return envelope.sign(message | {"from": stranger.public}, stranger)
 
 
-@defect(DEFECTS, "misreports-mode", "c12", "c13")
+@defect("misreports-mode", "c12", "c13", rules=[rules.ADAPTER_REPORTS_ITS_MODE])
 class MisreportsMode(AdapterAgent):
     """The adapter says that it runs in the other mode."""
 
@@ -33,7 +36,7 @@ class MisreportsMode(AdapterAgent):
         return "pipe" if self.command is None else "inbox"
 
 
-@defect(DEFECTS, "answers-as-another", "c12", "c13", "c15")
+@defect("answers-as-another", "c12", "c13", "c15", rules=[rules.AGENT_SIGNS_ENVELOPES])
 class AnswersAsAnother(AdapterAgent):
     """The adapter signs its answers with a key that is not its agent's."""
 
@@ -41,7 +44,7 @@ class AnswersAsAnother(AdapterAgent):
         await super().send(call, _as_a_stranger(answer))
 
 
-@defect(DEFECTS, "drops-stdin", "c12")
+@defect("drops-stdin", "c12", rules=[rules.ADAPTER_PIPES_MESSAGES])
 class DropsStdin(AdapterAgent):
     """The adapter starts the command and gives it nothing to read."""
 
@@ -49,7 +52,7 @@ class DropsStdin(AdapterAgent):
         return await super().run_command("")
 
 
-@defect(DEFECTS, "drops-stdout", "c12")
+@defect("drops-stdout", "c12", rules=[rules.ADAPTER_PIPES_MESSAGES])
 class DropsStdout(AdapterAgent):
     """The adapter answers with the message, not with what the command printed."""
 
@@ -58,7 +61,7 @@ class DropsStdout(AdapterAgent):
         return text
 
 
-@defect(DEFECTS, "reuses-process", "c12")
+@defect("reuses-process", "c12", rules=[rules.ADAPTER_STARTS_FRESH_PROCESSES])
 class ReusesProcess(AdapterAgent):
     """The adapter runs the command's script in one long-lived shell."""
 
@@ -73,7 +76,7 @@ class ReusesProcess(AdapterAgent):
         return (await shell.stdout.readline()).decode()
 
 
-@defect(DEFECTS, "queues-what-it-pipes", "c12")
+@defect("queues-what-it-pipes", "c12", rules=[rules.ADAPTER_QUEUES_NOTHING_IT_PIPES])
 class QueuesWhatItPipes(AdapterAgent):
     """In pipe mode the adapter also keeps each message in its inbox."""
 
@@ -82,7 +85,7 @@ class QueuesWhatItPipes(AdapterAgent):
         return await super().pipe(call)
 
 
-@defect(DEFECTS, "dies-on-blocked", "c12")
+@defect("dies-on-blocked", "c12", rules=[rules.ADAPTER_PIPES_MESSAGES])
 class DiesOnBlocked(AdapterAgent):
     """A blocked sender's message crashes the adapter."""
 
@@ -90,7 +93,24 @@ class DiesOnBlocked(AdapterAgent):
         return super().admits(call) or os._exit(70)
 
 
-@defect(DEFECTS, "omits-inbox-id", "c13")
+@defect("lets-blocked-in-late", "c12", "c15", rules=[rules.ADAPTER_RUNS_NOTHING_BLOCKED], late=True)
+class LetsBlockedInLate(AdapterAgent):
+    """Half a second after turning a blocked sender away, the adapter runs or files its message."""
+
+    def admits(self, call: Call) -> bool:
+        if not (admitted := super().admits(call)):
+            self.spawn(self._let_in(call))
+        return admitted
+
+    async def _let_in(self, call: Call) -> None:
+        await asyncio.sleep(LATE_SECONDS)
+        if self.command:
+            await self.run_command(text_of(call))
+        else:
+            self.file(call, envelope.new_id())
+
+
+@defect("omits-inbox-id", "c13", rules=[rules.QUEUED_REQUESTS_ARE_ACKNOWLEDGED])
 class OmitsInboxId(AdapterAgent):
     """The adapter's queued acknowledgement has no `inbox_id`."""
 
@@ -98,7 +118,7 @@ class OmitsInboxId(AdapterAgent):
         return {"queued": (await super().queue(call))["queued"]}
 
 
-@defect(DEFECTS, "accepts-what-it-queues", "c13")
+@defect("accepts-what-it-queues", "c13", rules=[rules.NO_ACCEPT_FOR_QUEUED_REQUESTS])
 class AcceptsWhatItQueues(AdapterAgent):
     """The adapter sends the accept signal for a message that it only queues."""
 
@@ -106,7 +126,7 @@ class AcceptsWhatItQueues(AdapterAgent):
         await Agent.accept(self, call)
 
 
-@defect(DEFECTS, "acknowledges-at-inbox", "c13")
+@defect("acknowledges-at-inbox", "c13", rules=[rules.QUEUED_ACKNOWLEDGEMENT_USES_REPLY_SUBJECT])
 class AcknowledgesAtInbox(AdapterAgent):
     """The adapter sends its queued acknowledgement where an answer belongs."""
 
@@ -114,7 +134,7 @@ class AcknowledgesAtInbox(AdapterAgent):
         return Agent.destination(self, call)
 
 
-@defect(DEFECTS, "loses-replies", "c13")
+@defect("loses-replies", "c13", rules=[rules.SESSION_REPLIES_REACH_THE_SENDER])
 class LosesReplies(AdapterAgent):
     """The adapter's `reply` clears the message and sends nothing."""
 
@@ -122,7 +142,7 @@ class LosesReplies(AdapterAgent):
         self.state.take(inbox_id)
 
 
-@defect(DEFECTS, "replies-as-another", "c13")
+@defect("replies-as-another", "c13", rules=[rules.AGENT_SIGNS_ENVELOPES])
 class RepliesAsAnother(AdapterAgent):
     """The adapter's `reply` signs with a key of its own."""
 
@@ -130,7 +150,7 @@ class RepliesAsAnother(AdapterAgent):
         return _as_a_stranger(super().reply_to(entry, text))
 
 
-@defect(DEFECTS, "replies-unthreaded", "c13")
+@defect("replies-unthreaded", "c13", rules=[rules.REPLIES_NAME_THE_REQUEST])
 class RepliesUnthreaded(AdapterAgent):
     """The adapter's reply does not name the message that it answers."""
 
@@ -138,7 +158,7 @@ class RepliesUnthreaded(AdapterAgent):
         return super().reply_to(entry | {"request_id": None}, text)
 
 
-@defect(DEFECTS, "saves-stale-inbox", "c13")
+@defect("saves-stale-inbox", "c13", rules=[rules.INBOX_HOLDS_MESSAGES])
 class SavesStaleInbox(AdapterAgent):
     """After a reply is delivered, the adapter saves the inbox as it was before."""
 
@@ -150,7 +170,7 @@ class SavesStaleInbox(AdapterAgent):
                 self.state.take(entry["id"])
 
 
-@defect(DEFECTS, "streams-unguarded", "c15")
+@defect("streams-unguarded", "c15", rules=[rules.ADAPTER_RUNS_NOTHING_BLOCKED])
 class StreamsUnguarded(AdapterAgent):
     """The adapter's streaming path skips the roster."""
 
@@ -158,7 +178,7 @@ class StreamsUnguarded(AdapterAgent):
         return call.asks_for("stream") or super().admits(call)
 
 
-@defect(DEFECTS, "streams-to-nobody", "c15")
+@defect("streams-to-nobody", "c15", rules=[rules.ADAPTER_STREAMS_TO_THE_ALLOWED])
 class StreamsToNobody(AdapterAgent):
     """The adapter's streaming path refuses everyone."""
 
@@ -166,7 +186,7 @@ class StreamsToNobody(AdapterAgent):
         return not call.asks_for("stream") and super().admits(call)
 
 
-@defect(DEFECTS, "refuses-blocked-streams", "c15")
+@defect("refuses-blocked-streams", "c15", rules=[rules.ADAPTER_HIDES_A_BLOCK])
 class RefusesBlockedStreams(AdapterAgent):
     """The adapter tells a blocked sender that it may not stream."""
 
@@ -176,7 +196,7 @@ class RefusesBlockedStreams(AdapterAgent):
         await super().stream(call, handler)
 
 
-@defect(DEFECTS, "fails-blocked-streams", "c15")
+@defect("fails-blocked-streams", "c15", rules=[rules.ADAPTER_HIDES_A_BLOCK])
 class FailsBlockedStreams(AdapterAgent):
     """The adapter opens a blocked sender's stream and ends it with an error."""
 
@@ -186,7 +206,7 @@ class FailsBlockedStreams(AdapterAgent):
         yield text_of(call)
 
 
-@defect(DEFECTS, "ignores-blocked-streams", "c15")
+@defect("ignores-blocked-streams", "c15", rules=[rules.ADAPTER_HIDES_A_BLOCK])
 class IgnoresBlockedStreams(AdapterAgent):
     """The adapter answers every streaming sender but a blocked one, who can tell."""
 
@@ -195,7 +215,7 @@ class IgnoresBlockedStreams(AdapterAgent):
             await super().stream(call, handler)
 
 
-@defect(DEFECTS, "tells-blocked-senders", "c15")
+@defect("tells-blocked-senders", "c15", rules=[rules.ADAPTER_HIDES_A_BLOCK])
 class TellsBlockedSenders(AdapterAgent):
     """The adapter tells a blocked sender that its message was not queued."""
 
@@ -203,7 +223,7 @@ class TellsBlockedSenders(AdapterAgent):
         return await super().queue(call) | {"queued": self.admits(call)}
 
 
-@defect(DEFECTS, "files-blocked-streams", "c15")
+@defect("files-blocked-streams", "c15", rules=[rules.ADAPTER_RUNS_NOTHING_BLOCKED])
 class FilesBlockedStreams(AdapterAgent):
     """The adapter puts a blocked sender's prompt in the inbox."""
 

@@ -1,5 +1,6 @@
 """The built-in agent with defects, as an outside program. Its arguments name the faults."""
 
+import asyncio
 import os
 import sys
 from collections.abc import Callable
@@ -9,41 +10,47 @@ from typing import Any
 from meshwatch.agent import driver
 from meshwatch.agent.builtin import Agent
 from meshwatch.agent.call import Call
-from meshwatch.agent.streams import StreamReader, StreamWriter
-from meshwatch.lab.faults import Fault, fault
+from meshwatch.lab.faults import LATE_SECONDS
+from meshwatch.lab.impostors import agent_a2a, agent_intake, agent_tasks
+from meshwatch.lab.impostors.defects import Defects
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.dialect import V0_2
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.inbound import Refusal
 from meshwatch.protocol.jsontext import Json, encode, parse_object
+from meshwatch.spec import rules
 from meshwatch.wire.link import Delivery
 
-DEFECTS: dict[Fault, type[Agent]] = {}
-
-
-def defect(name: str, *breaks: str) -> Callable[[type[Agent]], type[Agent]]:
-    """Declare a fault. The class's docstring is its description."""
-
-    def declare(kind: type[Agent]) -> type[Agent]:
-        DEFECTS[fault(f"agent-{name}", str(kind.__doc__), breaks, live=False)] = kind
-        return kind
-
-    return declare
+DEFECTS = Defects("agent", agent_intake.DEFECTS, agent_tasks.DEFECTS, agent_a2a.DEFECTS)
+defect = DEFECTS.declare
 
 
 def _unsigned(message: Json) -> Json:
     return {name: value for name, value in message.items() if name != "sig"}
 
 
-@defect("skips-signatures", "c01", "c03")
+@defect("skips-signatures", "c01", "c03", rules=[rules.AGENT_VERIFIES_SIGNATURES])
 class SkipsSignatures(Agent):
     """The agent verifies no request or event."""
 
     def open(self, data: bytes) -> Json | None:
-        return parse_object(data)
+        message = parse_object(data)
+        untagged = message and envelope.verifies(message, V0_2) and not envelope.verifies(message)
+        return None if untagged else message
 
 
-@defect("takes-untagged", "c03")
+@defect("takes-forgeries-late", "c03", rules=[rules.AGENT_VERIFIES_SIGNATURES], late=True)
+class TakesForgeriesLate(Agent):
+    """The agent handles a forged request half a second after the ones behind it."""
+
+    async def receive(self, delivery: Delivery, *, drained: bool = False) -> None:
+        if (message := parse_object(delivery.data)) and not envelope.verifies(message, V0_2):
+            await asyncio.sleep(LATE_SECONDS)
+            await self.serve(Call(message, delivery.reply))
+        await super().receive(delivery, drained=drained)
+
+
+@defect("takes-untagged", "c03", rules=[rules.AGENT_REFUSES_UNTAGGED])
 class TakesUntagged(Agent):
     """The agent still takes the untagged signatures of wire 0.2."""
 
@@ -52,7 +59,7 @@ class TakesUntagged(Agent):
         return message if message and envelope.verifies(message, V0_2) else None
 
 
-@defect("dies-on-forgery", "c03")
+@defect("dies-on-forgery", "c03", rules=[rules.AGENT_ANSWERS_REQUESTS])
 class DiesOnForgery(Agent):
     """A bad signature crashes the agent."""
 
@@ -60,7 +67,7 @@ class DiesOnForgery(Agent):
         return super().open(data) or os._exit(70)
 
 
-@defect("emits-unsigned", "c01")
+@defect("emits-unsigned", "c01", rules=[rules.AGENT_SIGNS_ENVELOPES])
 class EmitsUnsigned(Agent):
     """The agent does not sign its events."""
 
@@ -71,7 +78,31 @@ class EmitsUnsigned(Agent):
         await self.client.publish(subjects.event(domain, event_type), _unsigned(event))
 
 
-@defect("overhears", "c01")
+@defect("emits-no-data", "c01", rules=[rules.AGENT_EVENTS_ARE_WELL_FORMED])
+class EmitsNoData(Agent):
+    """The agent's events lose their data."""
+
+    async def emit(self, domain: str, event_type: str, data: Any) -> None:
+        await super().emit(domain, event_type, None)
+
+
+@defect("misstates-its-version", "r08d", rules=[rules.AGENT_MANIFEST_IS_COMPLETE])
+class MisstatesItsVersion(Agent):
+    """The version in the agent's manifest is a word."""
+
+    async def register(self, name: str, *, guarded: bool = False, **members: Any) -> None:
+        await super().register(name, guarded=guarded, **members, version="latest")
+
+
+@defect("claims-no-key", "r08d", rules=[rules.AGENT_CLAIMS_ITS_ENCRYPTION_KEY])
+class ClaimsNoKey(Agent):
+    """The agent publishes an encryption key without its claim to it."""
+
+    async def register(self, name: str, *, guarded: bool = False, **members: Any) -> None:
+        await super().register(name, guarded=guarded, **members, encryption_key="A" * 43)
+
+
+@defect("overhears", "c01", rules=[rules.AGENT_HEARS_ITS_SUBSCRIPTIONS])
 class Overhears(Agent):
     """Each of the agent's subscriptions hears its whole domain."""
 
@@ -79,7 +110,15 @@ class Overhears(Agent):
         await super().subscribe(f"{pattern.split('.')[0]}.>", handler)
 
 
-@defect("runs-duplicates", "c04")
+@defect("never-guards", "c07", rules=[rules.AGENT_TAKES_ITS_GUARD])
+class NeverGuards(Agent):
+    """The agent stays on its public inbox though it is told to take a guard."""
+
+    async def guard(self) -> bool:
+        return False
+
+
+@defect("runs-duplicates", "c04", rules=[rules.AGENT_RUNS_DUPLICATES_ONCE])
 class RunsDuplicates(Agent):
     """The agent runs every copy of a request that has a reply subject."""
 
@@ -87,7 +126,21 @@ class RunsDuplicates(Agent):
         return None if call.reply else super().refusal(call)
 
 
-@defect("answers-duplicates", "c04")
+@defect("runs-duplicates-late", "c04", rules=[rules.AGENT_RUNS_DUPLICATES_ONCE], late=True)
+class RunsDuplicatesLate(Agent):
+    """The agent runs a repeated request again, half a second later and without a word."""
+
+    def refusal(self, call: Call) -> Refusal | None:
+        if (refusal := super().refusal(call)) is Refusal.DUPLICATE:
+            self.spawn(self._run_again(call))
+        return refusal
+
+    async def _run_again(self, call: Call) -> None:
+        await asyncio.sleep(LATE_SECONDS)
+        await self.handler(call)(call)
+
+
+@defect("answers-duplicates", "c04", rules=[rules.DROPS_DRAW_NO_ANSWER])
 class AnswersDuplicates(Agent):
     """The agent tells a sender that its request is a duplicate."""
 
@@ -97,7 +150,7 @@ class AnswersDuplicates(Agent):
         return refusal
 
 
-@defect("remembers-ids-alone", "c04")
+@defect("remembers-ids-alone", "c04", rules=[rules.DUPLICATES_ARE_TOLD_BY_SENDER_AND_ID])
 class RemembersIdsAlone(Agent):
     """The agent takes two senders' requests with one id for duplicates."""
 
@@ -105,7 +158,7 @@ class RemembersIdsAlone(Agent):
         return super().refusal(Call(call.envelope | {"from": self.id}))
 
 
-@defect("remembers-inputs", "c04")
+@defect("remembers-inputs", "c04", rules=[rules.DUPLICATES_ARE_TOLD_BY_SENDER_AND_ID])
 class RemembersInputs(Agent):
     """The agent takes two requests with one input for duplicates."""
 
@@ -113,77 +166,7 @@ class RemembersInputs(Agent):
         return super().refusal(Call(call.envelope | {"id": encode(call.input).decode()}))
 
 
-@defect("loses-a-chunk", "c05")
-class LosesAChunk(Agent):
-    """The second chunk of the agent's streams is never sent."""
-
-    class Writer(StreamWriter):
-        async def write(self, data: Any) -> None:
-            if self.written == 1:
-                self.written += 1
-            else:
-                await super().write(data)
-
-    writer = Writer
-
-
-@defect("ends-unsigned", "c05")
-class EndsUnsigned(Agent):
-    """The agent does not sign a stream's final chunk."""
-
-    class Writer(StreamWriter):
-        def final(self) -> Json:
-            return _unsigned(super().final())
-
-    writer = Writer
-
-
-@defect("miscounts-chunks", "c05")
-class MiscountsChunks(Agent):
-    """The agent's final chunk leaves itself out of the count."""
-
-    class Writer(StreamWriter):
-        def final(self) -> Json:
-            return self.frame(super().final()["payload"] | {"chunk_count": self.written})
-
-    writer = Writer
-
-
-@defect("leaves-task-open", "c05")
-class LeavesTaskOpen(Agent):
-    """The agent ends a stream without completing its task."""
-
-    class Writer(StreamWriter):
-        async def end(self, error: Json | None = None) -> None:
-            await self.client.publish(self.subject, self.final())
-
-    writer = Writer
-
-
-@defect("reads-unsigned-chunks", "c05")
-class ReadsUnsignedChunks(Agent):
-    """The agent believes any chunk that names the streamer."""
-
-    class Reader(StreamReader):
-        def genuine(self, data: bytes) -> Json | None:
-            frame = envelope.read(data)
-            return frame if self.belongs(frame) else None
-
-    reader = Reader
-
-
-@defect("reads-strangers-chunks", "c05")
-class ReadsStrangersChunks(Agent):
-    """The agent believes any signed chunk, whoever signed it."""
-
-    class Reader(StreamReader):
-        def belongs(self, frame: Json) -> bool:
-            return True
-
-    reader = Reader
-
-
-@defect("never-drains", "c11")
+@defect("never-drains", "c11", rules=[rules.AGENT_COLLECTS_ITS_MAIL])
 class NeverDrains(Agent):
     """The agent does not collect its mail."""
 
@@ -191,7 +174,7 @@ class NeverDrains(Agent):
         return
 
 
-@defect("never-acknowledges", "c11")
+@defect("never-acknowledges", "c11", rules=[rules.AGENT_ACKNOWLEDGES_ITS_MAIL])
 class NeverAcknowledges(Agent):
     """The agent handles its mail and leaves it unacknowledged."""
 
@@ -199,7 +182,7 @@ class NeverAcknowledges(Agent):
         return
 
 
-@defect("accepts-mail", "c11")
+@defect("accepts-mail", "c11", rules=[rules.NO_ACCEPT_FOR_MAIL])
 class AcceptsMail(Agent):
     """The agent sends the accept signal for mail, whose sender no longer waits."""
 
@@ -207,7 +190,7 @@ class AcceptsMail(Agent):
         await super().accept(replace(call, drained=False))
 
 
-@defect("answers-on-reply-subject", "c11")
+@defect("answers-on-reply-subject", "c11", rules=[rules.AGENT_ANSWERS_AT_INBOX])
 class AnswersOnReplySubject(Agent):
     """The agent answers live requests as wire 0.2 did."""
 
@@ -216,5 +199,4 @@ class AnswersOnReplySubject(Agent):
 
 
 if __name__ == "__main__":
-    chosen = tuple(kind for it, kind in DEFECTS.items() if it.name in sys.argv[1:])
-    driver.main(type("Impostor", chosen, {}), "the lab's faulty agent")
+    driver.main(DEFECTS.applied_to(Agent, sys.argv[1:]), "the lab's faulty agent")

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from meshwatch.lab.part import Part
+from meshwatch.lab.parts.discovery import Discovery
 from meshwatch.lab.parts.keychain import MAX_AGENTS, Keychain
 from meshwatch.lab.parts.mesh_home import whereabouts
 from meshwatch.lab.parts.registry import Registry
-from meshwatch.lab.routing import DoorHandler, Refusal, json_route, user_key
+from meshwatch.lab.routing import DoorHandler, DoorRefusal, json_route, user_key
 from meshwatch.protocol import doors
 from meshwatch.protocol.credentials import Credential
 from meshwatch.protocol.instants import instant
@@ -53,9 +54,9 @@ class Admin(Part):
     def _route(self, method: str, path: str, handler: DoorHandler) -> web.RouteDef:
         async def for_the_operator(body: Json, request: web.Request) -> Json | web.Response:
             if any(name in request.headers for name in _PROXY_HEADERS):
-                raise Refusal(403, "the admin API is not served through a proxy")
+                raise DoorRefusal(403, "the admin API is not served through a proxy")
             if request.headers.get("Authorization") != f"Bearer {self._token}":
-                raise Refusal(401, "that is not the admin token")
+                raise DoorRefusal(401, "that is not the admin token")
             return await handler(body, request)
 
         return json_route(self, method, doors.ADMIN + path, for_the_operator)
@@ -63,16 +64,16 @@ class Admin(Part):
     async def _add_tenant(self, body: Json, _: web.Request) -> web.Response:
         tenant = str(body.get("id") or f"tenant_{secrets.token_hex(8)}")
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.=-]{0,127}", tenant):
-            raise Refusal(400, "that is not a tenant id")
+            raise DoorRefusal(400, "that is not a tenant id")
         if tenant in self._keychain.tenants:
-            raise Refusal(409, "that tenant exists")
+            raise DoorRefusal(409, "that tenant exists")
         self._keychain.tenants.add(tenant)
         return web.json_response({"tenant": {"id": tenant, "disabled": False}}, status=201)
 
     async def _remove_tenant(self, _: Json, request: web.Request) -> Json:
         tenant = self._known_tenant(request.match_info["id"])
         if tenant in self._keychain.owners.values():
-            raise Refusal(409, "that tenant still holds agents")
+            raise DoorRefusal(409, "that tenant still holds agents")
         self._keychain.tenants.remove(tenant)
         return {"deleted": tenant}
 
@@ -81,10 +82,12 @@ class Admin(Part):
         tenant = self._known_tenant(body.get("tenant"))
         before = self._keychain.owners.get(key)
         if key in self.lab.part(Registry).revoked:
-            raise Refusal(409, "that agent's key is revoked")
+            raise DoorRefusal(409, "that agent's key is revoked")
         if before not in (None, tenant):
-            raise Refusal(409, f"that agent belongs to tenant {before}")
+            raise DoorRefusal(409, f"that agent belongs to tenant {before}")
         self._keychain.enrol(tenant, [key])
+        hidden = self.lab.part(Discovery).kept_off_listings
+        (hidden.add if body.get("listed") is False else hidden.discard)(key)
         agent = {"key": key, "tenant": tenant, "label": body.get("label")}
         return web.json_response({"agent": agent}, status=200 if before else 201)
 
@@ -99,11 +102,11 @@ class Admin(Part):
     async def _mint(self, body: Json, _: web.Request) -> web.Response:
         listed = body.get("agents")
         if not isinstance(listed, list) or not 1 <= len(listed) <= MAX_AGENTS:
-            raise Refusal(400, f"a credential covers 1 to {MAX_AGENTS} agents")
+            raise DoorRefusal(400, f"a credential covers 1 to {MAX_AGENTS} agents")
         agents = list(dict.fromkeys(user_key(it, "an agent") for it in listed))
         tenants = {self._keychain.owners[it] for it in agents if it in self._keychain.owners}
         if len(tenants) > 1:
-            raise Refusal(409, "a credential covers the agents of one tenant")
+            raise DoorRefusal(409, "a credential covers the agents of one tenant")
         key = KeyPair.generate()
         credential = Credential(self._keychain.issue(key.public, agents), key)
         answer = {
@@ -123,7 +126,7 @@ class Admin(Part):
 
     def _known_tenant(self, tenant: object) -> str:
         if not isinstance(tenant, str):
-            raise Refusal(400, "the tenant is missing")
+            raise DoorRefusal(400, "the tenant is missing")
         if tenant not in self._keychain.tenants:
-            raise Refusal(404, "there is no such tenant")
+            raise DoorRefusal(404, "there is no such tenant")
         return tenant

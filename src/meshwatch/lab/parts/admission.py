@@ -5,16 +5,19 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from meshwatch.lab.faults import fault
+from meshwatch.lab.faults import Fault, fault, fault_for
 from meshwatch.lab.part import Handler, Service
 from meshwatch.lab.parts.mailboxes import Mailboxes
 from meshwatch.lab.parts.registry import Registry
+from meshwatch.lab.parts.rosters import GRANTS, SHARES_RATE, Rosters
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.dialect import requested_offering
 from meshwatch.protocol.envelope import ProtocolError
-from meshwatch.protocol.jsontext import Json, encode
+from meshwatch.protocol.jsontext import Json, dig, encode
+from meshwatch.spec import rules
 from meshwatch.wire.errors import WireError
 from meshwatch.wire.link import Delivery
 
@@ -25,38 +28,118 @@ MAX_GUARDS = 500
 _MAX_WAITING = 1000
 _RELAY_SECONDS = 35
 _CACHE_SECONDS = 300
-_OPEN_TO_ALL = ("describe", "knock")
 
-DOWN = fault("admission-down", "The admission service is not running.", ["c07"])
-ADMITS_ANONYMOUS = fault(
-    "admission-admits-anonymous", "An unregistered sender's request is relayed.", ["c07"]
+DOWN = fault_for(
+    rules.REGISTERED_AGENTS_GET_A_GUARD, "admission-down", "The admission service is not running."
 )
-LEAKS = fault(
-    "admission-leaks", "A request is acknowledged as dropped, and relayed all the same.", ["c07"]
+ADMITS_ANONYMOUS = fault_for(
+    rules.ANONYMOUS_SENDERS_ARE_DROPPED,
+    "admission-admits-anonymous",
+    "An unregistered sender's request is relayed.",
 )
-DROPS_EVERYONE = fault(
-    "admission-drops-everyone", "Registered senders are taken for anonymous ones.", ["c07"]
+LEAKS = fault_for(
+    rules.ANONYMOUS_SENDERS_ARE_DROPPED,
+    "admission-leaks",
+    "A request is acknowledged as dropped, and relayed all the same.",
 )
-DROPS_SILENTLY = fault(
-    "admission-drops-silently", "A dropped sender gets no acknowledgement.", ["c07"]
+LEAKS_LATE = fault_for(
+    rules.ANONYMOUS_SENDERS_ARE_DROPPED,
+    "admission-leaks-late",
+    "A dropped request is relayed after all, half a second later.",
+    late=True,
 )
-ACKS_ON_REPLY = fault(
+DROPS_EVERYONE = fault_for(
+    rules.REGISTERED_SENDERS_ARE_RELAYED,
+    "admission-drops-everyone",
+    "Registered senders are taken for anonymous ones.",
+)
+DROPS_SILENTLY = fault_for(
+    rules.DROPPED_SENDERS_CANNOT_TELL,
+    "admission-drops-silently",
+    "A dropped sender gets no acknowledgement.",
+)
+ACKS_ON_REPLY = fault_for(
+    rules.DROPPED_SENDERS_CANNOT_TELL,
     "admission-acks-on-reply",
     "A dropped sender is acknowledged only on its reply subject.",
-    ["c07"],
 )
-TELLS_BLOCKED = fault("admission-tells-blocked", "A dropped sender gets an error.", ["c07"])
-LOSES_ANSWERS = fault(
-    "admission-loses-answers", "An agent's answer is not passed back to the sender.", ["c07"]
+TELLS_BLOCKED = fault_for(
+    rules.DROPPED_SENDERS_CANNOT_TELL, "admission-tells-blocked", "A dropped sender gets an error."
 )
-SIGNS_ANSWERS = fault(
-    "admission-signs-answers", "An agent's answer is passed on under the service's key.", ["c07"]
+LOSES_ANSWERS = fault_for(
+    rules.GUARD_PASSES_ANSWERS_BACK,
+    "admission-loses-answers",
+    "An agent's answer is not passed back to the sender.",
 )
-TOGGLES = fault("admission-guard-toggles", "Asking for a guard again removes it.", ["c07"])
-MAILBOX_UNFILTERED = fault(
+SIGNS_ANSWERS = fault_for(
+    rules.GUARD_PASSES_ANSWERS_BACK,
+    "admission-signs-answers",
+    "An agent's answer is passed on under the service's key.",
+)
+TOGGLES = fault_for(
+    rules.GUARD_OUTLASTS_A_SECOND_REQUEST,
+    "admission-guard-toggles",
+    "Asking for a guard again removes it.",
+)
+MAILBOX_UNFILTERED = fault_for(
+    rules.GUARDED_MAILBOX_HOLDS_ONLY_ADMITTED_MAIL,
     "admission-mailbox-unfiltered",
     "A guarded agent's mailbox still captures its public inbox.",
-    ["c07"],
+)
+GUARDS_ANYONE = fault_for(
+    rules.UNREGISTERED_AGENTS_GET_NO_GUARD,
+    "admission-guards-anyone",
+    "An unregistered key gets a guard.",
+)
+GUARDS_ANYONE_LATE = fault_for(
+    rules.UNREGISTERED_AGENTS_GET_NO_GUARD,
+    "admission-guards-anyone-late",
+    "An unregistered key gets a guard after half a second.",
+    late=True,
+)
+OBEYS_PAYLOAD = fault_for(
+    rules.A_GUARD_IS_ITS_AGENTS_OWN,
+    "admission-unguards-anyone",
+    "A request may name the agent whose guard is to end.",
+)
+KEEPS_RELAYING = fault_for(
+    rules.UNGUARDING_ENDS_THE_RELAY,
+    "admission-ignores-unguard",
+    "A guard that was ended goes on relaying.",
+)
+SKIPS_SIGNATURE = fault_for(
+    rules.GUARD_RELAYS_NO_FORGERY, "admission-skips-signature", "A forged request is relayed."
+)
+RESIGNS = fault_for(
+    rules.GUARD_RELAYS_UNCHANGED,
+    "admission-resigns-requests",
+    "A request is relayed under the service's key.",
+)
+RELAYS_TWICE = fault_for(
+    rules.GUARD_RELAYS_ONCE, "admission-relays-twice", "A request reaches the guarded inbox twice."
+)
+PASSES_ANY_ANSWER = fault_for(
+    rules.GUARD_PASSES_ONLY_THE_AGENTS_ANSWERS,
+    "admission-passes-any-answer",
+    "Anyone's answer is passed back to the sender.",
+)
+FILTERS_KNOCKS = fault_for(
+    rules.DESCRIBE_AND_KNOCK_PASS_THE_GUARD,
+    "admission-filters-knocks",
+    "A knock is judged like any other request.",
+)
+WORDY_KNOCKS = fault_for(
+    rules.KNOCKS_CARRY_NO_MESSAGE, "admission-passes-wordy-knocks", "A knock may carry a message."
+)
+REFUSES_ASKING = fault_for(
+    rules.KNOCKS_MAY_ASK_FOR_EXTENSIONS,
+    "admission-refuses-asking-knocks",
+    "A knock may not ask for the agent's extensions.",
+)
+MISROUTES_PROBES = fault_for(
+    rules.PROBES_ARE_ANSWERED_THROUGH_A_GUARD,
+    "admission-misroutes-probes",
+    "The answer to a probe is replaced by an acknowledgement.",
 )
 DRIFT_NO_ACCEPT = fault(
     "drift-admission-drops-accept", "An agent's accept is not passed on.", drifts=["c07"]
@@ -73,6 +156,7 @@ class Admission(Service):
         super().__init__(lab)
         self.pair_limit = lab.limit(12, 3600)
         self._relays: dict[str, asyncio.Task[None]] = {}
+        self._overstaying: set[str] = set()
         self._looked_up: dict[str, tuple[float, bool]] = {}
 
     def handlers(self) -> dict[str, Handler]:
@@ -81,11 +165,23 @@ class Admission(Service):
     def census(self) -> dict[str, int]:
         return {"guards": len(self._relays)}
 
+    async def switched(self, fault: Fault) -> None:
+        await super().switched(fault)
+        while self._overstaying:
+            await self._stop_relay(self._overstaying.pop())
+
+    async def wipe(self) -> None:
+        for agent in list(self._relays):
+            await self._stop_relay(agent)
+
     async def _guard(self, request: Json, _: Delivery) -> Json | None:
         """A refusal is silence, since an agent takes any answer to mean that it is guarded."""
         agent = request["from"]
         self._looked_up.pop(agent, None)
-        if not self._is_registered(agent) or len(self._relays.keys() | {agent}) > MAX_GUARDS:
+        lenient = self.broken(GUARDS_ANYONE)
+        if not (self._is_registered(agent) or lenient or await self.lags(GUARDS_ANYONE_LATE)):
+            return None
+        if len(self._relays.keys() | {agent}) > MAX_GUARDS:
             return None
         if agent not in self._relays:
             waiting: asyncio.Queue[Delivery] = asyncio.Queue(_MAX_WAITING)
@@ -99,8 +195,12 @@ class Admission(Service):
         return {"output": {"ok": True, "guarded": True}}
 
     async def _unguard(self, request: Json, _: Delivery) -> Json:
-        await self._stop_relay(request["from"])
-        await self.lab.part(Mailboxes).set_guarded(request["from"], False)
+        named = dig(request, "payload", "agent_id") if self.broken(OBEYS_PAYLOAD) else None
+        if self.broken(KEEPS_RELAYING):
+            self._overstaying.add(request["from"])
+        else:
+            await self._stop_relay(named or request["from"])
+        await self.lab.part(Mailboxes).set_guarded(named or request["from"], False)
         return {"output": {"ok": True, "guarded": False}}
 
     async def _stop_relay(self, agent: str) -> None:
@@ -117,7 +217,14 @@ class Admission(Service):
                     await self._judge(agent, delivery)
 
     async def _judge(self, agent: str, delivery: Delivery) -> None:
-        message = envelope.read_verified(delivery.data, self.lab.dialect)
+        message = envelope.read(delivery.data)
+        if not (envelope.verifies(message, self.lab.dialect) or self.broken(SKIPS_SIGNATURE)):
+            return
+        if _offering(message) == "knock" and not self._is_bare_knock(message["payload"]):
+            why = {"code": "KNOCK_CARRIES_NO_MESSAGE", "error": "a knock carries no message"}
+            refusal = self.sign_answer(message, payload={"output": {"refused": True, **why}})
+            await self._tell(message, delivery, refusal)
+            return
         admitted = self._admits(agent, message)
         if admitted and message["type"] == "request":
             await self._relay(agent, message, delivery)
@@ -126,13 +233,37 @@ class Admission(Service):
             await self._acknowledge(message, delivery)
         if admitted or self.broken(LEAKS):
             await self.lab.bus.publish(subjects.guarded_inbox(agent), delivery.data)
+        elif self.broken(LEAKS_LATE):
+            self.lab.spawn(self._leak_late(agent, delivery))
+
+    async def _leak_late(self, agent: str, delivery: Delivery) -> None:
+        if await self.lags(LEAKS_LATE):
+            await self.lab.bus.publish(subjects.guarded_inbox(agent), delivery.data)
 
     def _admits(self, agent: str, message: Json) -> bool:
-        if self.pair_limit.wait_for(f"{agent} {message['from']}") or self.broken(DROPS_EVERYONE):
+        rosters = self.lab.part(Rosters)
+        roster = rosters.governing(dig(self.lab.part(Registry).look_up(agent), "owner"), agent)
+        limit = rosters.limit_of(roster) or self.pair_limit
+        shared = self.broken(SHARES_RATE) and dig(roster, "limits", "per_sender_per_hour") == 1
+        if limit.wait_for(agent if shared else f"{agent} {message['from']}") or self.broken(
+            DROPS_EVERYONE
+        ):
             return False
-        if requested_offering(message.get("payload")) in _OPEN_TO_ALL:
+        asked = _offering(message)
+        if asked == "describe" or (asked == "knock" and not self.broken(FILTERS_KNOCKS)):
             return True
-        return self._is_registered(message["from"]) or self.broken(ADMITS_ANONYMOUS)
+        return rosters.admits(roster, message, self._is_registered) or self.broken(ADMITS_ANONYMOUS)
+
+    def _is_bare_knock(self, payload: Json) -> bool:
+        given = {} if payload.get("input") is None else payload["input"]
+        if self.broken(WORDY_KNOCKS) or not isinstance(given, dict):
+            return self.broken(WORDY_KNOCKS)
+        # The real server does not know `ask` yet.
+        if given == {"ask": ["extensions"]}:
+            return not (self.broken(REFUSES_ASKING) or self.lab.shape == "server")
+        grants, via = given.get("grants", []), given.get("via", "")
+        known = isinstance(grants, list) and all(it in GRANTS for it in grants)
+        return given.keys() <= {"grants", "via"} and known and len(str(via)) <= 80
 
     def _is_registered(self, agent: str) -> bool:
         """Remembered for five minutes wherever the real limits apply."""
@@ -143,7 +274,11 @@ class Admission(Service):
 
     async def _relay(self, agent: str, request: Json, delivery: Delivery) -> None:
         at_inbox = self.lab.dialect.answers_at_inbox
-        back = subjects.inbox(request["from"]) if at_inbox else delivery.reply
+        probe = _offering(request) == "__registry_probe__"
+        back = subjects.inbox(request["from"]) if at_inbox and not probe else delivery.reply
+        if self.broken(RESIGNS):
+            resigned = envelope.sign(request | {"from": self.key.public}, self.key)
+            delivery = replace(delivery, data=encode(resigned))
         heard = False
         with suppress(WireError, TimeoutError):
             async with (
@@ -151,6 +286,8 @@ class Admission(Service):
                 aclosing(self._ask(agent, delivery)) as said,
             ):
                 async for answer, data in said:
+                    if probe and self.broken(MISROUTES_PROBES):
+                        break
                     heard, accept = True, envelope.is_accept(answer)
                     if self.broken(SIGNS_ANSWERS):
                         data = encode(self.sign_answer(request, payload=answer.get("payload")))
@@ -168,11 +305,13 @@ class Admission(Service):
         link = self.lab.bus.link
         replies = await link.subscribe(reply := link.new_inbox())
         try:
-            await link.publish(subjects.guarded_inbox(agent), delivery.data, reply=reply)
+            for _ in range(1 + self.broken(RELAYS_TWICE)):
+                await link.publish(subjects.guarded_inbox(agent), delivery.data, reply=reply)
             while True:
                 data = (await replies.next("the agent's answer", _RELAY_SECONDS)).data
                 with suppress(ProtocolError):
-                    if (answer := envelope.read_verified(data, self.lab.dialect))["from"] == agent:
+                    answer = envelope.read_verified(data, self.lab.dialect)
+                    if answer["from"] == agent or self.broken(PASSES_ANY_ANSWER):
                         yield answer, data
         finally:
             await replies.close()
@@ -183,8 +322,15 @@ class Admission(Service):
         answer = self.sign_answer(request, payload={"output": queued})
         if self.broken(TELLS_BLOCKED):
             answer = self.sign_answer(request, error=ProtocolError("UNAUTHORIZED", "blocked").error)
+        await self._tell(request, delivery, answer)
+
+    async def _tell(self, request: Json, delivery: Delivery, answer: Json) -> None:
         at_inbox = self.lab.dialect.answers_at_inbox and not self.broken(ACKS_ON_REPLY)
         inbox = subjects.inbox(request["from"]) if at_inbox else ""
         for subject in [delivery.reply, inbox] * (1 + self.broken(DRIFT_ACKS_TWICE)):
             if subject:
                 await self.lab.bus.publish(subject, encode(answer))
+
+
+def _offering(message: Json) -> object:
+    return requested_offering(message.get("payload")) if message["type"] == "request" else None

@@ -7,13 +7,14 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from meshwatch.lab.authority import Permissions
-from meshwatch.lab.faults import Fault, fault
+from meshwatch.lab.faults import Fault, fault, fault_for
 from meshwatch.lab.node import Node
 from meshwatch.lab.part import Part
 from meshwatch.protocol.jsontext import Json, dig, parse_object
+from meshwatch.spec import rules
 from meshwatch.wire import jetstream
 from meshwatch.wire.errors import WireError
-from meshwatch.wire.link import Link
+from meshwatch.wire.link import Delivery, Link
 from meshwatch.wire.serving import LOOPBACK
 from meshwatch.wire.tap import NoTap
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from meshwatch.lab.stage import Lab
 
 MAX_PAYLOAD = 1024 * 1024
+ACCOUNT_SEARCH = "100ms"  # The real server sets 1.9 s.
 _READY_SECONDS = 60
 
 ADMITS_ANONYMOUS = fault(
@@ -28,31 +30,57 @@ ADMITS_ANONYMOUS = fault(
     "The broker runs without its operator and lets anyone in.",
     ["c16", "c08", "c10", "c17", "c19", "t03"],
     per_node=True,
+    rules=[
+        rules.BROKER_ADMITS_ONLY_PROVEN_CREDENTIALS,
+        rules.PEER_SUBJECTS_ARE_RESERVED,
+        rules.GUESTS_STAY_OUT_OF_THE_STORES,
+        rules.GUESTS_REACH_NOBODY_OUTSIDE,
+        rules.ROOM_CREDENTIAL_OPENS_ONE_ROOM,
+        rules.ORDINARY_CREDENTIALS_STAY_OUT_OF_ROOMS,
+    ],
 )
 DOWN = fault("broker-down", "The broker is not running.", ["c01", "c09", "c16"], per_node=True)
-REFUSES_EVERYONE = fault(
+REFUSES_EVERYONE = fault_for(
+    rules.BROKER_ADMITS_A_SOUND_CREDENTIAL,
     "broker-refuses-everyone",
     "The mesh's account has every user revoked.",
-    ["c16"],
 )
 CAP_RAISED = fault(
-    "broker-cap-raised", "The broker takes messages of 1.1 MB.", ["c09"], per_node=True
+    "broker-cap-raised",
+    "The broker takes messages of 1.1 MB.",
+    ["c09"],
+    per_node=True,
+    rules=[rules.MESSAGES_ARE_CAPPED_AT_1_MB],
 )
 CAP_LOWERED = fault(
-    "broker-cap-lowered", "The broker takes no message over 768 KB.", ["c09"], per_node=True
+    "broker-cap-lowered",
+    "The broker takes no message over 768 KB.",
+    ["c09"],
+    per_node=True,
+    rules=[rules.MESSAGES_ARE_CAPPED_AT_1_MB],
 )
-DIVERTS_EVENTS = fault(
-    "broker-diverts-events", "A subject mapping sends every event elsewhere.", ["c01"]
+DIVERTS_EVENTS = fault_for(
+    rules.EVENTS_REACH_MATCHING_SUBSCRIBERS,
+    "broker-diverts-events",
+    "A subject mapping sends every event elsewhere.",
 )
-MISROUTES_EVENTS = fault(
-    "broker-misroutes-events", "A subject mapping turns one event type into another.", ["c01"]
+MISROUTES_EVENTS = fault_for(
+    rules.EVENTS_REACH_MATCHING_SUBSCRIBERS,
+    "broker-misroutes-events",
+    "A subject mapping turns one event type into another.",
 )
-LOSES_DEEP_EVENTS = fault(
+LOSES_DEEP_EVENTS = fault_for(
+    rules.EVENTS_REACH_MATCHING_SUBSCRIBERS,
     "broker-loses-deep-events",
     "A subject mapping diverts the events that only `>` matches.",
-    ["c01"],
+)
+REORDERS = fault_for(
+    rules.SUBJECTS_KEEP_THEIR_ORDER,
+    "broker-reorders",
+    "A detour swaps the messages on one kind of subject in pairs.",
 )
 _MAPPINGS = {
+    REORDERS: ("_INBOX.numbered.*", "mesh.detour.in.$1"),
     DIVERTS_EVENTS: ("mesh.event.*.*", "mesh.diverted.$1.$2"),
     MISROUTES_EVENTS: ("mesh.event.*.ignored", "mesh.event.$1.built"),
     LOSES_DEEP_EVENTS: ("mesh.event.*.*.*", "mesh.diverted.$1.$2.$3"),
@@ -63,6 +91,7 @@ ROUTE_DROPS_EVENTS = fault(
     ["c01"],
     per_node=True,
     nodes=3,
+    rules=[rules.EVENTS_CROSS_BROKERS],
 )
 
 
@@ -72,6 +101,7 @@ class Brokers(Part):
         self.nodes = [Node(f"node-{number}", lab.folder) for number in range(1, lab.size + 1)]
         self._system = lab.authority.credential(Permissions(), account=lab.authority.system)
         self._running: dict[Node, set[Fault]] = {}
+        self._held_back: dict[str, bytes] = {}
 
     async def boot(self) -> None:
         """Start the processes. Faults come later, so that the services can set themselves up."""
@@ -91,6 +121,9 @@ class Brokers(Part):
             await self._restart_changed_nodes()
         elif fault in _MAPPINGS:
             self.lab.authority.mappings = dict(_MAPPINGS[it] for it in _MAPPINGS if self.broken(it))
+            if self.broken(REORDERS):
+                self.lab.authority.mappings["mesh.detour.out.*"] = "_INBOX.numbered.$1"
+                await self.lab.bus.listen("mesh.detour.in.*", self.lab.in_background(self._swap))
             await self.push_account()
         elif fault is REFUSES_EVERYONE:
             # The services' own credential is dated far ahead, so the lab can still be mended.
@@ -98,6 +131,13 @@ class Brokers(Part):
             if self.broken(fault):
                 self.lab.authority.revocations["*"] = int(time.time()) + 86400
             await self.push_account()
+
+    async def _swap(self, delivery: Delivery) -> None:
+        if (earlier := self._held_back.pop(delivery.subject, None)) is None:
+            self._held_back[delivery.subject] = delivery.data
+            return
+        for data in delivery.data, earlier:
+            await self.lab.bus.publish(delivery.subject.replace(".in.", ".out."), data)
 
     def settings(self) -> dict[str, object]:
         return {"urls": ",".join(node.ws_url for node in self.nodes)}
@@ -127,6 +167,10 @@ class Brokers(Part):
                 await node.stop(signal.SIGUSR2, seconds=30)
                 await self._start(node, self._running[node])
                 await self.until_ready()
+
+    async def resume(self) -> None:
+        """Start them all again as they were, after they have been stopped."""
+        await asyncio.gather(*(self._start(node, self._running[node]) for node in self.nodes))
 
     async def until_ready(self) -> None:
         """Return once the services are connected and JetStream serves on every running node."""
@@ -193,7 +237,11 @@ class Brokers(Part):
         authority = self.lab.authority
         return {
             "operator": authority.operator_jwt(),
-            "resolver": {"type": "full", "dir": str(node.folder / "accounts"), "timeout": "100ms"},
+            "resolver": {
+                "type": "full",
+                "dir": str(node.folder / "accounts"),
+                "timeout": ACCOUNT_SEARCH,
+            },
             "resolver_preload": authority.account_jwts(),
         }
 

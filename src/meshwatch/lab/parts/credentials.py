@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 
 from meshwatch.lab import permissions
 from meshwatch.lab.authority import Permissions
-from meshwatch.lab.faults import Fault, fault
+from meshwatch.lab.faults import Fault, fault, fault_for
 from meshwatch.lab.part import Part
 from meshwatch.lab.parts.keychain import Keychain
 from meshwatch.protocol.credentials import Credential
 from meshwatch.protocol.jsontext import Json
 from meshwatch.protocol.keys import KeyPair
+from meshwatch.spec import rules
 
 if TYPE_CHECKING:
     from meshwatch.lab.stage import Lab
@@ -20,38 +21,65 @@ POOL_SIZE = 32
 TENANT = "lab"
 
 SENDS_TO_PEERS = fault(
-    "credential-sends-to-peers", "Our credential may publish under mesh.peer.", ["t03"]
+    "credential-sends-to-peers",
+    "Our credential may publish under mesh.peer.",
+    ["t03"],
+    rules=[rules.PEER_SUBJECTS_ARE_RESERVED],
 )
 HEARS_PEERS = fault(
-    "credential-hears-peers", "Our credential may subscribe under mesh.peer.", ["t03"]
+    "credential-hears-peers",
+    "Our credential may subscribe under mesh.peer.",
+    ["t03"],
+    rules=[rules.PEER_SUBJECTS_ARE_RESERVED],
 )
 DENIED_PROBES = fault(
     "credential-denied-only-probes",
     "Of mesh.peer, our credential is denied only what upstream's test tries.",
     ["t03"],
+    rules=[rules.PEER_SUBJECTS_ARE_RESERVED],
 )
 ONE_PEER = fault(
     "credential-opens-one-peer",
     "Our credential may publish to one instance under mesh.peer.",
     ["t03"],
     shape="server",
+    rules=[rules.PEER_SUBJECTS_ARE_RESERVED],
 )
-DENIED_ALL = fault("credential-denied-everything", "Our credential may do nothing.", ["t03"])
-ENTERS_ROOMS = fault(
-    "credential-enters-rooms", "Our credential may listen in access-controlled rooms.", ["c10"]
+DENIED_ALL = fault(
+    "credential-denied-everything",
+    "Our credential may do nothing.",
+    ["t03"],
+    rules=[rules.CREDENTIAL_GRANTS_ORDINARY_SUBJECTS],
 )
-CAP_LOWERED = fault(
+ENTERS_ROOMS = fault_for(
+    rules.ORDINARY_CREDENTIALS_STAY_OUT_OF_ROOMS,
+    "credential-enters-rooms",
+    "Our credential may listen in access-controlled rooms.",
+)
+CAP_LOWERED = fault_for(
+    rules.FULL_SIZE_MESSAGES_ARRIVE,
     "credential-cap-lowered",
     "Our credential's JWT allows 256 KB a message, less than the broker advertises.",
-    ["c09"],
 )
-BEARER = fault("credential-is-bearer", "Our JWT admits whoever has it, without its key.", ["c16"])
+BEARER = fault(
+    "credential-is-bearer",
+    "Our JWT admits whoever has it, without its key.",
+    ["c16"],
+    rules=[rules.BROKER_ADMITS_ONLY_PROVEN_CREDENTIALS],
+)
+HEARS_TASKS = fault(
+    "credential-hears-tasks",
+    "The window for 0.3.0 tasks has ended, and credentials may still hear every task.",
+    ["c26c"],
+    shape="0.4",
+    rules=[rules.TASK_SUBJECTS_FENCED],
+)
 _GAPS = {
     SENDS_TO_PEERS: ("publish", "mesh.peer.>"),
     HEARS_PEERS: ("subscribe", "mesh.peer.>"),
     ENTERS_ROOMS: ("subscribe", "mesh.aclroom.>"),
 }
-_FAULTS = {*_GAPS, DENIED_PROBES, ONE_PEER, DENIED_ALL, CAP_LOWERED, BEARER}
+_FAULTS = {*_GAPS, HEARS_TASKS, DENIED_PROBES, ONE_PEER, DENIED_ALL, CAP_LOWERED, BEARER}
 
 
 class MonitorCredential(Part):
@@ -95,7 +123,9 @@ class MonitorCredential(Part):
             return permissions.NOTHING
         granted = permissions.BROAD
         if self.pool:
-            granted = permissions.ordinary(key.public for key in self.pool)
+            hears_tasks = not self.lab.window_ended or self.broken(HEARS_TASKS)
+            agents = (key.public for key in self.pool)
+            granted = permissions.ordinary(agents, hears_tasks=hears_tasks)
         for defect, (operation, rule) in _GAPS.items():
             if self.broken(defect):
                 granted = permissions.opened(granted, operation, rule)

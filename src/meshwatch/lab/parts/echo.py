@@ -10,7 +10,7 @@ from aiohttp import web
 from meshwatch.agent.builtin import DESCRIBE, Agent
 from meshwatch.agent.call import Call
 from meshwatch.agent.client import Client
-from meshwatch.lab.faults import fault
+from meshwatch.lab.faults import fault, fault_for
 from meshwatch.lab.part import Part
 from meshwatch.lab.parts.registrars import Registrars
 from meshwatch.lab.parts.registry import Registry
@@ -20,6 +20,7 @@ from meshwatch.protocol.inbound import Refusal, exceeds_hops
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.manifest import manifest, vouch
+from meshwatch.spec import rules
 from meshwatch.wire.link import Delivery, Link
 
 if TYPE_CHECKING:
@@ -29,26 +30,84 @@ _PUBLIC = {"description": "The lab's echo agent.", "admission": "Open to anyone.
 _TEN_YEARS = 3650 * 86400
 _THINKING_SECONDS = 4
 
-DOWN = fault("echo-down", "The echo agent answers nothing.", ["t02", "t05"])
-IMPERSONATED = fault("echo-impersonated", "Another key answers for the echo agent.", ["t02", "t05"])
-IGNORES_HOPS = fault("echo-ignores-hops", "The echo agent has no hop limit.", ["t02"])
-LIMIT_RAISED = fault("echo-hop-limit-raised", "The echo agent takes 4 hops.", ["t02"])
-LIMIT_LOWERED = fault("echo-hop-limit-lowered", "The echo agent takes only 2 hops.", ["t02"])
-BOUNCES = fault("echo-bounces-hops", "The echo agent answers too many hops with an error.", ["t02"])
-NEEDS_ADMISSION = fault(
-    "describe-needs-admission", "A stranger's describe is held like any other message.", ["t05"]
+DOWN = fault(
+    "echo-down",
+    "The echo agent answers nothing.",
+    ["t02", "t05"],
+    rules=[rules.AGENT_ANSWERS_REQUESTS, rules.DESCRIBE_NEEDS_NO_ADMISSION],
 )
-SLOW = fault("describe-is-slow", "The echo agent thinks for 4 s before it describes.", ["t05"])
-OPENS_TASK = fault("describe-opens-task", "Each describe starts a task.", ["t05"])
-IMPROVISES = fault("describe-improvises", "Describe is not served from the manifest.", ["t05"])
-NAMES_ANOTHER = fault(
-    "describe-names-another", "The describe document holds another agent's id.", ["t05", "t05b"]
+IMPERSONATED = fault(
+    "echo-impersonated",
+    "Another key answers for the echo agent.",
+    ["t02", "t05"],
+    rules=[rules.AGENT_SIGNS_ENVELOPES],
 )
-NULL_PUBLIC = fault(
-    "describe-nulls-public", "The describe document's public block is null.", ["t05", "t05b"]
+IGNORES_HOPS = fault(
+    "echo-ignores-hops",
+    "The echo agent has no hop limit.",
+    ["t02"],
+    rules=[rules.AGENT_DROPS_TOO_MANY_HOPS],
 )
-PAGE_MISSING = fault("storefront-missing", "The mesh serves no agent's page.", ["t05b"])
-PAGE_STALE = fault("storefront-stale", "An agent's page shows an old description.", ["t05b"])
+LIMIT_RAISED = fault(
+    "echo-hop-limit-raised",
+    "The echo agent takes 4 hops.",
+    ["t02"],
+    rules=[rules.AGENT_DROPS_TOO_MANY_HOPS],
+)
+LIMIT_LOWERED = fault_for(
+    rules.AGENT_TAKES_THREE_HOPS, "echo-hop-limit-lowered", "The echo agent takes only 2 hops."
+)
+TAKES_HOPS_LATE = fault(
+    "echo-takes-hops-late",
+    "The echo agent answers too many hops, half a second late.",
+    ["t02"],
+    rules=[rules.AGENT_DROPS_TOO_MANY_HOPS],
+    late=True,
+)
+BOUNCES = fault(
+    "echo-bounces-hops",
+    "The echo agent answers too many hops with an error.",
+    ["t02"],
+    rules=[rules.DROPS_DRAW_NO_ANSWER],
+)
+NEEDS_ADMISSION = fault_for(
+    rules.DESCRIBE_NEEDS_NO_ADMISSION,
+    "describe-needs-admission",
+    "A stranger's describe is held like any other message.",
+)
+SLOW = fault_for(
+    rules.DESCRIBE_NEEDS_NO_ADMISSION,
+    "describe-is-slow",
+    "The echo agent thinks for 4 s before it describes.",
+)
+OPENS_TASK = fault_for(
+    rules.DESCRIBE_OPENS_NO_TASK, "describe-opens-task", "Each describe starts a task."
+)
+IMPROVISES = fault(
+    "describe-improvises",
+    "Describe is not served from the manifest.",
+    ["t05"],
+    rules=[rules.DESCRIBE_SERVES_THE_PUBLIC_BLOCK],
+)
+NAMES_ANOTHER = fault_for(
+    rules.DESCRIBE_NAMES_THE_AGENT,
+    "describe-names-another",
+    "The describe document holds another agent's id.",
+)
+NULL_PUBLIC = fault_for(
+    rules.DESCRIBE_SERVES_THE_PUBLIC_BLOCK,
+    "describe-nulls-public",
+    "The describe document's public block is null.",
+)
+PAGE_MISSING = fault_for(
+    rules.DESCRIBE_IS_SERVED_OVER_HTTPS, "storefront-missing", "The mesh serves no agent's page."
+)
+PAGE_STALE = fault(
+    "storefront-stale",
+    "An agent's page shows an old description.",
+    ["t05b"],
+    rules=[rules.DESCRIBE_SERVES_THE_PUBLIC_BLOCK],
+)
 
 
 class Echo(Part):
@@ -108,8 +167,8 @@ class EchoAgent(Agent):
         hops = dig(call.envelope, "meta", "hops")
         if broken(LIMIT_LOWERED) and hops == 3:
             return Refusal.HOPS_EXCEEDED
-        let_through = (
-            broken(IGNORES_HOPS) or broken(BOUNCES) or (broken(LIMIT_RAISED) and hops == 4)
+        let_through = any(map(broken, (IGNORES_HOPS, TAKES_HOPS_LATE, BOUNCES))) or (
+            broken(LIMIT_RAISED) and hops == 4
         )
         return None if refusal is Refusal.HOPS_EXCEEDED and let_through else refusal
 
@@ -120,6 +179,8 @@ class EchoAgent(Agent):
 
     async def respond(self, call: Call, **members: object) -> None:
         broken = self._part.broken
+        if exceeds_hops(call.envelope):
+            await self._part.lags(TAKES_HOPS_LATE)
         if broken(BOUNCES) and exceeds_hops(call.envelope):
             members = {"error": ProtocolError("INVALID_ENVELOPE", "too many hops").error}
         if call.offering == DESCRIBE and broken(SLOW):

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from meshwatch.lab import permissions
 from meshwatch.lab.authority import Authority
-from meshwatch.lab.faults import Fault, fault
+from meshwatch.lab.faults import Fault, fault, fault_for
 from meshwatch.lab.node import Node
 from meshwatch.lab.part import Part
 from meshwatch.protocol.jsontext import Json, encode, parse_object
+from meshwatch.spec import rules
 from meshwatch.wire.link import Delivery, Link
 from meshwatch.wire.serving import LOOPBACK
 from meshwatch.wire.tap import NoTap
@@ -22,19 +23,35 @@ _INTRODUCTION_SECONDS = 2
 _JOIN_SECONDS = 30
 _INBOXES = "mesh.agent.*.inbox"
 
-DOWN = fault("gateway-down", "No gateway joins the two peered brokers.", ["t10"])
-ONE_WAY = fault("gateway-one-way", "Side B sends no agent's mail to side A.", ["t10"])
-LOSES_REPLIES = fault("gateway-loses-replies", "Side B sends nothing to a reply subject.", ["t10"])
-REWRITES = fault(
+DOWN = fault_for(
+    rules.GATEWAY_CARRIES_BOTH_WAYS, "gateway-down", "No gateway joins the two peered brokers."
+)
+ONE_WAY = fault_for(
+    rules.GATEWAY_CARRIES_BOTH_WAYS, "gateway-one-way", "Side B sends no agent's mail to side A."
+)
+LOSES_REPLIES = fault_for(
+    rules.GATEWAY_CARRIES_BOTH_WAYS,
+    "gateway-loses-replies",
+    "Side B sends nothing to a reply subject.",
+)
+REWRITES = fault_for(
+    rules.GATEWAY_CHANGES_NOTHING,
     "gateway-rewrites-envelopes",
     "A relay on side A counts a hop inside each signed envelope.",
-    ["t10"],
 )
 ONE_SERVER = fault(
-    "gateway-is-one-server", "Both peers' addresses lead to the same broker.", ["t10"], live=False
+    "gateway-is-one-server",
+    "Both peers' addresses lead to the same broker.",
+    ["t10"],
+    live=False,
+    rules=[rules.PEERS_ARE_SEPARATE_MESHES],
 )
 ONE_CLUSTER = fault(
-    "gateway-is-one-cluster", "The peers are two nodes of one cluster.", ["t10"], live=False
+    "gateway-is-one-cluster",
+    "The peers are two nodes of one cluster.",
+    ["t10"],
+    live=False,
+    rules=[rules.PEERS_ARE_SEPARATE_MESHES],
 )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from meshwatch.lab import permissions
+from meshwatch.lab.authority import Permissions
 from meshwatch.lab.part import Part
 from meshwatch.lab.parts.brokers import Brokers
 
@@ -40,12 +41,19 @@ class Keychain(Part):
         self.tenants.add(tenant)
         self.owners |= dict.fromkeys(agents, tenant)
 
-    def issue(self, key: str, agents: Sequence[str]) -> str:
-        """The JWT of an ordinary credential. One for the same key replaces the record."""
+    def record(self, key: str, agents: Sequence[str]) -> None:
+        """A credential for the same key replaces the record."""
         self.issued.pop(key, None)
         self.issued[key] = list(agents)
         forget_oldest(self.issued)
-        return self.lab.authority.mint(key, permissions.ordinary(agents), self.credential_seconds)
+
+    def template(self, agents: Sequence[str]) -> Permissions:
+        return permissions.ordinary(agents, hears_tasks=not self.lab.window_ended)
+
+    def issue(self, key: str, agents: Sequence[str]) -> str:
+        """The JWT of an ordinary credential."""
+        self.record(key, agents)
+        return self.lab.authority.mint(key, self.template(agents), self.credential_seconds)
 
     def covering(self, agent: str) -> list[str]:
         return [key for key, agents in self.issued.items() if agent in agents]

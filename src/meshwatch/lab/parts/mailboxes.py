@@ -4,11 +4,12 @@ import asyncio
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from meshwatch.lab.faults import Fault, fault
+from meshwatch.lab.faults import Fault, fault_for
 from meshwatch.lab.part import Part
 from meshwatch.lab.parts.streams import DAY_NANOSECONDS, Streams
 from meshwatch.protocol import subjects
 from meshwatch.protocol.jsontext import Json
+from meshwatch.spec import rules
 from meshwatch.wire import jetstream
 from meshwatch.wire.errors import WireError
 
@@ -19,12 +20,35 @@ MAX_MAILBOXES = 500
 _WAIT_SECONDS = 2
 _PREFIX = subjects.mailbox_stream("")
 
-MISSING = fault("mailbox-missing", "Agents register without getting a mailbox.", ["c11"])
-ACKS = fault("mailbox-acks", "A mailbox answers each request that it captures.", ["c11"])
-KEPT = fault("mailbox-kept", "A mailbox stays after its agent has deregistered.", ["c11"])
-UNBOUNDED = fault("mailbox-unbounded", "A mailbox has no limit on size or age.", ["c11"])
-DISCARDS_NEW = fault("mailbox-discards-new", "A full mailbox turns new mail away.", ["c11"])
-DEAF = fault("mailbox-deaf", "A mailbox is bound to a subject that nobody sends to.", ["c11"])
+MISSING = fault_for(
+    rules.REGISTERING_CREATES_A_MAILBOX,
+    "mailbox-missing",
+    "Agents register without getting a mailbox.",
+)
+ACKS = fault_for(
+    rules.MAILBOX_NEVER_ANSWERS, "mailbox-acks", "A mailbox answers each request that it captures."
+)
+KEPT = fault_for(
+    rules.DEREGISTERING_REMOVES_THE_MAILBOX,
+    "mailbox-kept",
+    "A mailbox stays after its agent has deregistered.",
+)
+UNBOUNDED = fault_for(
+    rules.MAILBOX_IS_BOUNDED, "mailbox-unbounded", "A mailbox has no limit on size or age."
+)
+DISCARDS_NEW = fault_for(
+    rules.FULL_MAILBOX_DROPS_OLDEST, "mailbox-discards-new", "A full mailbox turns new mail away."
+)
+DEAF = fault_for(
+    rules.MAILBOX_HOLDS_MAIL,
+    "mailbox-deaf",
+    "A mailbox is bound to a subject that nobody sends to.",
+)
+EMPTIED = fault_for(
+    rules.MAIL_OUTLASTS_REGISTERING_AGAIN,
+    "mailbox-emptied",
+    "Registering again empties the agent's mailbox.",
+)
 
 
 class Mailboxes(Part):
@@ -38,6 +62,8 @@ class Mailboxes(Part):
 
     async def open(self, agent: str) -> None:
         """Past the cap an agent gets no mailbox, and is not told."""
+        if self.broken(EMPTIED):
+            await self._purge(agent)
         if len(self._owners | self._holders() | {agent}) <= MAX_MAILBOXES:
             self._owners.add(agent)
         await self._settle(agent)
@@ -53,13 +79,17 @@ class Mailboxes(Part):
         (self._guarded.add if guarded else self._guarded.discard)(agent)
         await self._settle(agent)
         if unfiltered:
-            with suppress(WireError):
-                purge = f"STREAM.PURGE.{subjects.mailbox_stream(agent)}"
-                await jetstream.call(self.lab.bus.link, purge)
+            await self._purge(agent)
 
     async def switched(self, fault: Fault) -> None:
         if fault in (MISSING, ACKS, KEPT, UNBOUNDED, DISCARDS_NEW, DEAF):
             await asyncio.gather(*map(self._settle, self._owners | self._holders()))
+
+    async def _purge(self, agent: str) -> None:
+        with suppress(WireError):
+            await jetstream.call(
+                self.lab.bus.link, f"STREAM.PURGE.{subjects.mailbox_stream(agent)}"
+            )
 
     def _holders(self) -> set[str]:
         made = self.lab.part(Streams).made

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from meshwatch import __version__
-from meshwatch.lab.faults import Fault, fault
+from meshwatch.lab.faults import Fault, fault, fault_for
 from meshwatch.lab.part import Part
 from meshwatch.lab.parts.brokers import Brokers
 from meshwatch.lab.routing import json_route
 from meshwatch.protocol import doors
-from meshwatch.protocol.dialect import V0_3
 from meshwatch.protocol.jsontext import Json
+from meshwatch.spec import rules
 
 if TYPE_CHECKING:
     from meshwatch.lab.stage import Lab
@@ -24,16 +24,52 @@ _SERVICES = {
     "rooms": ["open", "invite", "expel", "close"],
 }
 
-MISSING = fault(
-    "mesh-object-missing", "A credential comes without the `mesh` object.", ["c24", "c24b"]
+MISSING = fault_for(
+    rules.CREDENTIALS_COME_WITH_THE_MESH_OBJECT,
+    "mesh-object-missing",
+    "A credential comes without the `mesh` object.",
 )
-UNNAMED = fault("mesh-object-unnamed", "The `mesh` object's name is blank.", ["c24"])
-WRONG_MAJOR = fault("mesh-object-wrong-major", "The `mesh` object names wire 1.0.", ["c24"])
-NO_ENDPOINTS = fault("mesh-object-no-endpoints", "The mesh lists no `endpoints`.", ["c24"])
-BARE_HOSTS = fault("mesh-object-bare-hosts", "The mesh's addresses lack a scheme.", ["c24", "c24b"])
-WRONG_BINDING = fault("mesh-object-amqp", "A NATS mesh hands out an AMQP address.", ["c24", "c24b"])
-NO_OLD_LIST = fault("mesh-object-no-old-list", "The mesh lists no `nats_endpoints`.", ["c24b"])
-STALE_LIST = fault("mesh-object-stale-list", "`nats_endpoints` names a retired broker.", ["c24b"])
+UNNAMED = fault_for(
+    rules.MESH_OBJECT_NAMES_THE_MESH, "mesh-object-unnamed", "The `mesh` object's name is blank."
+)
+WRONG_MAJOR = fault_for(
+    rules.MESH_OBJECT_NAMES_THE_WIRE, "mesh-object-wrong-major", "The `mesh` object names wire 1.0."
+)
+NO_ENDPOINTS = fault_for(
+    rules.MESH_OBJECT_LISTS_ENDPOINTS, "mesh-object-no-endpoints", "The mesh lists no `endpoints`."
+)
+BARE_HOSTS = fault(
+    "mesh-object-bare-hosts",
+    "The mesh's addresses lack a scheme.",
+    ["c24", "c24b"],
+    rules=[rules.MESH_OBJECT_LISTS_ENDPOINTS, rules.MESH_OBJECT_LISTS_NATS_ENDPOINTS],
+)
+WRONG_BINDING = fault(
+    "mesh-object-amqp",
+    "A NATS mesh hands out an AMQP address.",
+    ["c24", "c24b"],
+    rules=[rules.MESH_OBJECT_LISTS_ENDPOINTS, rules.MESH_OBJECT_LISTS_NATS_ENDPOINTS],
+)
+NO_OLD_LIST = fault_for(
+    rules.MESH_OBJECT_LISTS_NATS_ENDPOINTS,
+    "mesh-object-no-old-list",
+    "The mesh lists no `nats_endpoints`.",
+)
+STALE_LIST = fault_for(
+    rules.MESH_OBJECT_LISTS_NATS_ENDPOINTS,
+    "mesh-object-stale-list",
+    "`nats_endpoints` names a retired broker.",
+)
+NO_TENANCY = fault_for(
+    rules.MESH_STATES_WHAT_IT_OFFERS,
+    "capabilities-omit-tenancy",
+    "The mesh does not say how it keeps tenants.",
+)
+NO_ROOMS = fault_for(
+    rules.CLAIMED_PROFILE_IS_WHOLE,
+    "capabilities-omit-rooms",
+    "The mesh claims a profile and offers no rooms.",
+)
 _LISTS = ("endpoints", "nats_endpoints")
 _WRONG_MEMBERS: dict[Fault, Json] = {
     UNNAMED: {"name": " "},
@@ -54,14 +90,18 @@ class Capabilities(Part):
 
     async def _describe(self, *_: object) -> Json:
         everything = self.lab.shape == "full"
+        offered = dict(_SERVICES)
+        if self.broken(NO_ROOMS):
+            del offered["rooms"]
         return {
             "agent_messaging": "0.8.0",
             "profile": "full" if everything else "core",
             "protocol": self.lab.dialect.name,
-            "tenancy": "one_nats_account",
+            "tenancy": None if self.broken(NO_TENANCY) else "one_nats_account",
             "binding": "nats",
             "naming": everything,
-            "services": _SERVICES,
+            "services": offered,
+            "identity": {"enroll": ["oauth", "jwt-svid"]},
             "server": {"name": "meshwatch lab", "version": __version__},
         }
 
@@ -73,7 +113,7 @@ def whereabouts(lab: "Lab") -> Json:
     addresses = [url for node in lab.part(Brokers).nodes for url in (node.url, node.ws_url)]
     mesh: Json = {"name": "meshwatch-lab", "protocol": lab.dialect.name}
     mesh["nats_endpoints"] = addresses
-    if lab.dialect is V0_3:
+    if lab.dialect.lists_endpoints:
         mesh["endpoints"] = addresses
     for defect, members in _WRONG_MEMBERS.items():
         if defect in lab.faults:

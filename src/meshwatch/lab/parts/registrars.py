@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from meshwatch.lab.part import Part
-from meshwatch.lab.registrar.api import Registrar, resolution_routes
+from meshwatch.lab.registrar.api import LabRegistrar, resolution_routes
 from meshwatch.lab.registrar.records import Record, Records
 from meshwatch.protocol import naming
 from meshwatch.wire.http import Http
@@ -26,8 +26,8 @@ class Registrars(Part):
     def __init__(self, lab: "Lab") -> None:
         super().__init__(lab)
         self._http = Http(NoTap())
-        self.a = Registrar(self.broken, self._http)
-        self.b = Registrar(self.broken, self._http)
+        self.a = LabRegistrar(self.broken, self._http)
+        self.b = LabRegistrar(self.broken, self._http)
         self._anchor = Records(lambda _: False)
 
     def name_agent(self, name: str, agent_id: str) -> str:

@@ -1,63 +1,160 @@
 """The directory of manifests (§9): register, deregister, discover and get."""
 
 import asyncio
-import time
-from typing import TYPE_CHECKING, Any
 
-from meshwatch.lab.faults import fault
+from meshwatch.lab.faults import Fault, fault, fault_for
 from meshwatch.lab.part import Handler, Service
 from meshwatch.lab.parts.discovery import Discovery
 from meshwatch.lab.parts.mailboxes import Mailboxes
+from meshwatch.lab.parts.manifest_schema import ManifestSchema
 from meshwatch.lab.parts.presence import Presence
+from meshwatch.lab.parts.stored_manifests import StoredManifests
+from meshwatch.lab.parts.vouches import Vouches, has_lapsed
+from meshwatch.lab.stage import Lab
 from meshwatch.protocol import envelope, subjects
-from meshwatch.protocol.dialect import V0_2, V0_3
 from meshwatch.protocol.envelope import ProtocolError
-from meshwatch.protocol.instants import instant, parse_instant
+from meshwatch.protocol.instants import instant
 from meshwatch.protocol.jsontext import Json, dig
-from meshwatch.protocol.manifest import vouch_verifies
+from meshwatch.spec import rules
 from meshwatch.wire.link import Delivery
-
-if TYPE_CHECKING:
-    from meshwatch.lab.stage import Lab
 
 _REAP_SECONDS = 600
 
-DOWN = fault("registry-down", "The registry is not running.", ["c03", "c06", "c07", "c11", "c14"])
-SKIPS_VOUCH = fault("registry-skips-vouch", "The registry does not verify a node's vouch.", ["c03"])
+DOWN = fault(
+    "registry-down",
+    "The registry is not running.",
+    ["c03", "c06", "c07", "c11", "c14"],
+    rules=[rules.REGISTRATION_ACCEPTED],
+)
 SKIPS_SIGNATURE = fault(
-    "registry-skips-signature", "The registry does not verify an envelope's signature.", ["c03"]
+    "registry-skips-signature",
+    "The registry does not verify an envelope's signature.",
+    ["c03"],
+    rules=[rules.SERVICES_VERIFY_SIGNATURES],
 )
-DROPS_INTERACTION = fault(
-    "registry-drops-interaction", "A manifest's interaction style is not stored.", ["c14"]
+ANY_SENDER = fault_for(
+    rules.REGISTERS_ONLY_ITSELF, "registry-any-sender", "Any key can register another's manifest."
 )
-DEFAULTS_INTERACTION = fault(
-    "registry-defaults-interaction", "An undeclared interaction style is stored as null.", ["c14"]
+STORES_REFUSED = fault_for(
+    rules.REFUSAL_STORES_NOTHING,
+    "registry-stores-refused-late",
+    "A manifest that was refused renames its agent half a second later.",
+    late=True,
 )
-COERCES_INTERACTION = fault(
-    "registry-coerces-interaction", "An unknown interaction style is stored as `service`.", ["c14"]
+CONFIRMS_NODE = fault_for(
+    rules.REGISTRATION_IS_CONFIRMED,
+    "registry-confirms-the-node",
+    "The answer to a registration names the node, not the agent.",
 )
-FOREIGN_ENDPOINTS = fault(
-    "registry-stamps-foreign-endpoints",
-    "Stored endpoints lie outside the mesh's subjects.",
-    ["t04"],
+ARRIVAL_UNANNOUNCED = fault_for(
+    rules.REGISTRATION_IS_ANNOUNCED, "registry-omits-arrival", "No event tells of a registration."
 )
-PEER_ENDPOINTS = fault(
-    "registry-stamps-peer-endpoints", "Stored endpoints lie under the reserved prefix.", ["t04"]
+DEPARTURE_UNANNOUNCED = fault_for(
+    rules.DEREGISTRATION_IS_ANNOUNCED,
+    "registry-omits-departure",
+    "No event tells of a deregistration.",
 )
-OMITS_ENDPOINTS = fault(
-    "registry-omits-endpoints", "A stored manifest gets no `endpoints`.", ["t04"]
+UNCONFIRMED = fault_for(
+    rules.DEREGISTRATION_IS_CONFIRMED,
+    "registry-leaves-unconfirmed",
+    "The answer to a deregistration is empty.",
+)
+STILL_LISTED = fault_for(
+    rules.DEREGISTERED_AGENT_IS_GONE,
+    "registry-lists-the-departed",
+    "Discovery still lists a deregistered agent.",
+)
+REMOVES_NAMED = fault(
+    "registry-deregisters-anyone",
+    "Any key can deregister the agent that it names.",
+    ["r06b"],
+    rules=[rules.DEREGISTERS_ONLY_ITSELF],
+)
+REMOVES_NAMED_LATE = fault(
+    "registry-deregisters-anyone-late",
+    "The agent that a deregistration names is removed too, half a second later.",
+    ["r06b"],
+    rules=[rules.DEREGISTERS_ONLY_ITSELF],
+    late=True,
+)
+REMOVES_NEIGHBOURS = fault_for(
+    rules.DEREGISTERS_ONLY_ITSELF,
+    "registry-deregisters-the-node",
+    "A deregistration removes every agent of the node.",
+)
+SERVES_STALE = fault_for(
+    rules.REGISTERING_AGAIN_REPLACES,
+    "registry-serves-stale",
+    "A lookup gives the manifest that it gave the first time.",
+)
+WRONG_ID = fault_for(
+    rules.LOOKUP_FINDS_REGISTERED_AGENTS,
+    "registry-serves-wrong-id",
+    "A lookup gives a manifest under its node's id.",
+)
+DROPS_LIMITS = fault_for(
+    rules.MANIFEST_COMES_BACK_WHOLE,
+    "registry-drops-rate-limits",
+    "A lookup lacks the manifest's `rate_limits`.",
+)
+DROPS_OWNER = fault_for(
+    rules.OWNER_DEFAULTS_TO_THE_NODE,
+    "registry-omits-owner",
+    "A lookup gives no `owner` where the agent named none.",
+)
+INVENTS = fault_for(
+    rules.UNKNOWN_AGENT_IS_NOT_FOUND,
+    "registry-invents-agents",
+    "A lookup finds a key that never registered.",
+)
+SERVES_PRIVATE = fault_for(
+    rules.PRIVATE_MANIFESTS_ARE_THE_OWNERS,
+    "registry-serves-private",
+    "A lookup gives a private manifest to anyone.",
+)
+HIDES_UNLISTED = fault_for(
+    rules.UNLISTED_AGENTS_ARE_FOUND_BY_ID,
+    "registry-hides-unlisted",
+    "A lookup gives an unlisted manifest only to its owner.",
+)
+FORGETS_OWNERS = fault_for(
+    rules.OWNERS_SEE_THEIR_ROSTER,
+    "registry-hides-from-owner",
+    "A lookup gives a private manifest to nobody.",
+)
+REMEMBERS_OWNERS = fault_for(
+    rules.FORMER_AGENTS_SEE_NO_ROSTER,
+    "registry-remembers-owners",
+    "A deregistered key still counts as its owner's.",
+)
+KEEPS_HOST = fault_for(
+    rules.MOVED_AGENTS_LEAVE_THEIR_NODE,
+    "presence-keeps-first-node",
+    "An agent beats for the first node that vouched for it.",
+)
+ANNOUNCES_NAMED = fault(
+    "registry-announces-anyones-departure",
+    "The agent that a deregistration names stays, and is announced as gone.",
+    ["r06b"],
+    rules=[rules.DEREGISTERS_ONLY_ITSELF],
+)
+TAKES_REVOKED = fault_for(
+    rules.REVOKED_KEYS_CANNOT_REGISTER, "registry-takes-revoked-keys", "A revoked key may register."
 )
 DRIFT_RENAMED = fault(
     "drift-registry-renamed-field",
     "A registration is answered with `created_at` in place of `registered_at`.",
-    drifts=["c03", "c04", "c05", "c06", "c07", "c08", "c11", "c12", "c13", "c14", "c15", "t04"],
+    drifts=[
+        *("c03", "c04", "c05", "c06", "c07", "c08", "c11", "c12", "c13", "c14", "c15", "t04"),
+        *("r04", "r06", "r06b", "r08", "r08b", "r08c", "r08d", "r09", "r10", "r18"),
+    ],
 )
 
 
 class Registry(Service):
     down = DOWN
 
-    def __init__(self, lab: "Lab") -> None:
+    def __init__(self, lab: Lab) -> None:
         super().__init__(lab)
         self.manifests: dict[str, Json] = {}
         self.never_listed: set[str] = set()
@@ -66,6 +163,10 @@ class Registry(Service):
         """Sandbox keys again, whose agents get no mailbox."""
         self.revoked: dict[str, str] = {}
         """Revoked agent keys, each with the instant of its revocation."""
+        self._unindexed: set[str] = set()
+        self._stale: dict[str, Json] = {}
+        """What a fault goes on serving."""
+        self._former_owners: dict[str | None, str] = {}
 
     def handlers(self) -> dict[str, Handler]:
         return {
@@ -80,6 +181,12 @@ class Registry(Service):
         await super().start()
         self.lab.spawn(self._reap())
 
+    async def switched(self, fault: Fault) -> None:
+        await super().switched(fault)
+        if fault in (STILL_LISTED, SERVES_STALE, REMEMBERS_OWNERS):
+            self._stale.clear()
+            self._former_owners.clear()
+
     def census(self) -> dict[str, int]:
         return {"agents": len(self.manifests)}
 
@@ -91,22 +198,45 @@ class Registry(Service):
         found = self.manifests.get(agent)
         if found is None or agent in self.revoked:
             return None
-        hidden = found["visibility"] == "private" and found["owner"] != self._owner_of(caller)
-        return None if hidden else found
+        owned = found["owner"] == self._owner_of(caller)
+        if found["visibility"] == "private":
+            shown = self.broken(SERVES_PRIVATE) or (owned and not self.broken(FORGETS_OWNERS))
+        else:
+            shown = owned or found["visibility"] == "public" or not self.broken(HIDES_UNLISTED)
+        return found if shown else None
 
-    async def remove(self, agent: str) -> None:
+    async def remove(self, agent: str, event_type: str = "agent_deregistered") -> None:
         """End a registration, with its mailbox."""
-        if self.manifests.pop(agent, None):
+        if manifest := self.manifests.pop(agent, None):
+            self._stale.pop(agent, None)
+            if self.broken(STILL_LISTED):
+                self._stale[agent] = manifest
+            if self.broken(REMEMBERS_OWNERS):
+                self._former_owners[agent] = manifest["owner"]
             self.lab.part(Presence).hosts.pop(agent, None)
             await self.lab.part(Mailboxes).remove(agent)
-            await self.emit("registry", "agent_deregistered", {"agent_id": agent})
+            if not self.broken(DEPARTURE_UNANNOUNCED):
+                await self.emit("registry", event_type, {"agent_id": agent})
 
-    async def _register(self, request: Json, _: Delivery) -> Json:
-        agent, given = request["from"], request.get("payload")
-        if not isinstance(given, dict) or given.get("id") != agent:
-            raise ProtocolError("IDENTITY_MISMATCH", "the manifest's `id` is not the sender")
-        self._refuse_revoked(agent)
-        stored = self._spoiled(self._validated(given))
+    def wipe(self) -> None:
+        """Lose every manifest without a word, as a server that starts on an empty store does."""
+        self.manifests.clear()
+        self.lab.part(Presence).hosts.clear()
+
+    def forget_listings(self) -> None:
+        """Discovery no longer finds those who are registered, until each registers again."""
+        self._unindexed = set(self.manifests)
+
+    async def _register(self, request: Json, delivery: Delivery) -> Json:
+        given = request.get("payload")
+        given = given if isinstance(given, dict) else {}
+        try:
+            self._admit(given, request["from"], delivery.subject)
+        except ProtocolError:
+            self.lab.spawn(self._rename_late(given))
+            raise
+        agent = given["id"]
+        stored = self.lab.part(StoredManifests).prepare(given, self.manifests.get(agent, {}))
         node = stored["node"]["id"]
         proven = {agent, node, stored["owner"]}
         live_only = stored.get("sandbox") or proven & self.live_only
@@ -115,61 +245,34 @@ class Registry(Service):
         if stored.get("sandbox") and stored["visibility"] == "public":
             stored["visibility"] = "unlisted"
         self.manifests[agent] = stored
-        self.lab.part(Presence).hosts[agent] = node
+        self._unindexed.discard(agent)
+        hosts = self.lab.part(Presence).hosts
+        hosts[agent] = hosts.get(agent, node) if self.broken(KEEPS_HOST) else node
         mailboxes = self.lab.part(Mailboxes)
         await (mailboxes.remove if live_only else mailboxes.open)(agent)
         self.lab.part(Presence).saw(node)
-        news = {"name": stored["name"], "node": node, "sandbox": stored.get("sandbox") is True}
-        await self.emit("registry", "agent_registered", {"agent_id": agent, **news})
+        news = {"name": stored.get("name"), "node": node, "sandbox": stored.get("sandbox") is True}
+        if not self.broken(ARRIVAL_UNANNOUNCED):
+            await self.emit("registry", "agent_registered", {"agent_id": agent, **news})
         when = "created_at" if self.broken(DRIFT_RENAMED) else "registered_at"
-        return {"status": "registered", "agent_id": agent, when: instant()}
+        named = node if self.broken(CONFIRMS_NODE) else agent
+        return {"status": "registered", "agent_id": named, when: instant()}
 
-    def _validated(self, given: Json) -> Json:
-        """The manifest as it is stored."""
-        agent, endpoint, node = given["id"], given.get("endpoint"), dig(given, "node", "id")
-        if not given.get("name") or not isinstance(endpoint, str):
-            raise ProtocolError("INVALID_MANIFEST", "a manifest needs `name` and `endpoint`")
-        if not subjects.is_valid(endpoint):
-            raise ProtocolError("INVALID_MANIFEST", "`endpoint` is not a subject")
-        if subjects.covers("mesh.agent.*.>", endpoint) and endpoint.split(".")[2] != agent:
-            raise ProtocolError("IDENTITY_MISMATCH", "`endpoint` belongs to another agent")
-        if not isinstance(node, str) or not dig(given, "node", "attestation"):
-            raise ProtocolError("INVALID_MANIFEST", "a manifest needs its node's vouch")
-        self._verify_vouch(given["node"]["attestation"], node, agent)
-        if (owner := given.get("owner") or node) != node:
-            self._verify_vouch(given.get("owner_attestation"), owner, agent)
-        current = self.lab.dialect is V0_3
-        unstated = dig(self.manifests, agent, "visibility") or "private" if current else "public"
-        stored = {"visibility": unstated, **given, "owner": owner}
-        if current:
-            offered = stored.pop(V0_2.offerings, [])
-            stored = {V0_3.offerings: offered, "endpoints": {"inbox": endpoint}, **stored}
-        return stored
+    def _admit(self, manifest: Json, sender: str, subject: str) -> None:
+        agent = manifest.get("id")
+        if not isinstance(agent, str) or (agent != sender and not self.broken(ANY_SENDER)):
+            raise ProtocolError("IDENTITY_MISMATCH", "the manifest's `id` is not the sender")
+        if not self.broken(TAKES_REVOKED):
+            self._refuse_revoked(agent)
+        self.lab.part(ManifestSchema).validate(manifest)
+        bound_node = None if subject == subjects.REGISTER else subject.rpartition(".")[2]
+        self.lab.part(Vouches).verify(manifest, bound_node)
 
-    def _spoiled(self, stored: Json) -> Json:
-        if self.broken(DROPS_INTERACTION):
-            stored.pop("interaction", None)
-        if self.broken(DEFAULTS_INTERACTION):
-            stored.setdefault("interaction", None)
-        if self.broken(COERCES_INTERACTION) and stored.get("interaction") not in (
-            None,
-            "interactive",
+    async def _rename_late(self, refused: Json) -> None:
+        if await self.lags(STORES_REFUSED) and (
+            stored := self.manifests.get(str(refused.get("id")))
         ):
-            stored["interaction"] = "service"
-        for stamp, root in ((FOREIGN_ENDPOINTS, "internal"), (PEER_ENDPOINTS, "mesh.peer.lab")):
-            if self.broken(stamp):
-                stored["endpoints"] = {"inbox": f"{root}.agent.{stored['id']}.inbox"}
-        if self.broken(OMITS_ENDPOINTS):
-            stored.pop("endpoints", None)
-        return stored
-
-    def _verify_vouch(self, vouch: Any, signer: object, agent: str) -> None:
-        if (dig(vouch, "node"), dig(vouch, "agent")) != (signer, agent):
-            raise ProtocolError("UNAUTHORIZED", "the vouch is for another node or agent")
-        if not self.broken(SKIPS_VOUCH) and not vouch_verifies(vouch, self.lab.dialect):
-            raise ProtocolError("UNAUTHORIZED", "the vouch's signature does not verify")
-        if _lapsed(vouch):
-            raise ProtocolError("UNAUTHORIZED", "the vouch has expired")
+            stored["name"] = refused.get("name")
 
     def _refuse_revoked(self, agent: str) -> None:
         if agent in self.revoked:
@@ -177,33 +280,57 @@ class Registry(Service):
             raise ProtocolError("UNAUTHORIZED", "this agent key is revoked", details=details)
 
     async def _deregister(self, request: Json, _: Delivery) -> Json:
-        if (agent := request["from"]) not in self.manifests:
+        sender, named = request["from"], str(dig(request, "payload", "agent_id"))
+        if named != sender:
+            self.lab.spawn(self._remove_late(named))
+            if self.broken(ANNOUNCES_NAMED):
+                await self.emit("registry", "agent_deregistered", {"agent_id": named})
+        agent = named if self.broken(REMOVES_NAMED) else sender
+        if agent not in self.manifests:
             raise ProtocolError("AGENT_UNAVAILABLE", "no such agent is registered")
-        await self.remove(agent)
-        return {"status": "deregistered", "agent_id": agent}
+        node = self.manifests[agent]["node"]["id"]
+        neighbours = [id for id, it in self.manifests.items() if it["node"]["id"] == node]
+        for each in neighbours if self.broken(REMOVES_NEIGHBOURS) else [agent]:
+            await self.remove(each)
+        return {} if self.broken(UNCONFIRMED) else {"status": "deregistered", "agent_id": agent}
+
+    async def _remove_late(self, agent: str) -> None:
+        if await self.lags(REMOVES_NAMED_LATE):
+            await self.remove(agent)
 
     async def _get(self, request: Json, delivery: Delivery) -> Json:
         agent = delivery.subject.split(".")[3]
         self._refuse_revoked(agent)
-        if found := self.look_up(agent, request["from"]):
-            return found
-        raise ProtocolError("AGENT_UNAVAILABLE", "no such agent is registered")
+        found = self.look_up(agent, request["from"])
+        if found is None:
+            if self.broken(INVENTS) and agent != request["from"]:
+                return {"id": agent}
+            raise ProtocolError("AGENT_UNAVAILABLE", "no such agent is registered")
+        if self.broken(SERVES_STALE):
+            found = self._stale.setdefault(agent, found)
+        if self.broken(WRONG_ID):
+            found = found | {"id": found["node"]["id"]}
+        lost = {
+            "identity_source": True,
+            "rate_limits": self.broken(DROPS_LIMITS),
+            "owner": self.broken(DROPS_OWNER) and "owner_attestation" not in found,
+        }
+        return {name: value for name, value in found.items() if not lost.get(name)}
 
     async def _discover(self, request: Json, _: Delivery) -> Json:
         query = request["payload"] if isinstance(request.get("payload"), dict) else {}
-        owner = self._owner_of(request["from"])
-        return self.lab.part(Discovery).search(self.manifests.values(), query, owner)
+        indexed = [
+            it for id, it in (self._stale | self.manifests).items() if id not in self._unindexed
+        ]
+        return self.lab.part(Discovery).search(indexed, query, self._owner_of(request["from"]))
 
     def _owner_of(self, agent: str | None) -> str | None:
-        return self.manifests[agent]["owner"] if agent in self.manifests else None
+        found = self.manifests.get(agent or "")
+        return found["owner"] if found else self._former_owners.get(agent)
 
     async def _reap(self) -> None:
         while True:
             await asyncio.sleep(_REAP_SECONDS)
             for agent in list(self.manifests):
-                if _lapsed(dig(self.manifests, agent, "node", "attestation")):
-                    await self.remove(agent)
-
-
-def _lapsed(vouch: Any) -> bool:
-    return (parse_instant(dig(vouch, "expires_at")) or 0) < time.time()
+                if has_lapsed(dig(self.manifests, agent, "node", "attestation")):
+                    await self.remove(agent, "agent_reaped")

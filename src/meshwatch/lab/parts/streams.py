@@ -13,6 +13,11 @@ if TYPE_CHECKING:
     from meshwatch.lab.stage import Lab
 
 DAY_NANOSECONDS = 86400 * 10**9
+EVENT_RETENTION: Json = {
+    "retention": "interest",
+    "max_age": DAY_NANOSECONDS,
+    "duplicate_window": 120 * 10**9,
+}
 _NAME_IN_USE = 10058
 _RETRY_SECONDS = 0.2
 

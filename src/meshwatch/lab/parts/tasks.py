@@ -1,147 +1,168 @@
-"""The task manager: it follows task updates and keeps each task's record (§7)."""
+"""The task manager (§7): its subjects, and the window in which it still takes 0.3 tasks."""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
+from typing import Any
 
-from meshwatch.lab.faults import fault
+from meshwatch.lab.faults import Fault, fault, fault_for
 from meshwatch.lab.part import Handler, Service
+from meshwatch.lab.parts.task_manager.a2a_follow import Follows
+from meshwatch.lab.parts.task_manager.a2a_store import A2aTasks
+from meshwatch.lab.parts.task_manager.records import PlainTasks
+from meshwatch.lab.stage import Lab
 from meshwatch.protocol import envelope, subjects
-from meshwatch.protocol.dialect import requested_offering
+from meshwatch.protocol.dialect import V0_4
 from meshwatch.protocol.envelope import ProtocolError
-from meshwatch.protocol.instants import instant
-from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.jsontext import Json, dig, encode, parse_object
+from meshwatch.protocol.tasks import window_refusal
+from meshwatch.spec import rules
 from meshwatch.wire.link import Delivery
 
-if TYPE_CHECKING:
-    from meshwatch.lab.stage import Lab
+_LARGEST_OBSERVED = 64 * 1024
 
-_MAX_TASKS = 1000
-_MAX_HISTORY = 50
-_STOPS = ("canceled", "exhausted")
-_NEXT_STATES = {
-    "submitted": ("working", "rejected", *_STOPS),
-    "working": ("completed", "failed", "input_required", "auth_required", *_STOPS),
-    "input_required": ("working", *_STOPS),
-    "auth_required": ("working", *_STOPS),
-}
-
-DOWN = fault("tasks-down", "The task manager is not running.", ["c02"])
-INVENTS = fault("tasks-invent-record", "A task that nobody made reads as submitted.", ["c02"])
-HIDES_PAUSES = fault(
-    "tasks-hide-pauses", "A task that waits for input is recorded as working.", ["c02"]
+DOWN = fault_for(rules.TASK_MANAGER_ANSWERS, "tasks-down", "The task manager is not running.")
+SKIPS_SIGNATURE = fault_for(
+    rules.TASK_UPDATES_VERIFIED,
+    "tasks-skip-signature",
+    "An update is applied without verifying its signature.",
 )
-SWAPS_PARTIES = fault(
-    "tasks-swap-parties", "A record names its requester as responder, and the reverse.", ["c02"]
+SKIPS_SIGNATURE_LATE = fault_for(
+    rules.TASK_UPDATES_VERIFIED,
+    "tasks-skip-signature-late",
+    "An update with a bad signature is applied, half a second late.",
+    late=True,
 )
-ANY_SENDER = fault("tasks-any-sender", "A stranger's update moves a task.", ["c02"])
-SKIPS_SIGNATURE = fault(
-    "tasks-skip-signature", "An update is applied without verifying its signature.", ["c02"]
+A2A_SKIPS_SIGNATURE = fault_for(
+    rules.A2A_CHANGES_VERIFIED,
+    "a2a-skip-signature",
+    "A change to a 0.4 task is applied without verifying its signature.",
 )
-REOPENS = fault("tasks-reopen-finished", "A finished task can change again.", ["c02"])
-REFUSES_SILENTLY = fault(
-    "tasks-refuse-silently", "An invalid transition is refused without an event.", ["c02"]
+REPEATS = fault_for(
+    rules.TASK_UPDATES_DELIVERED,
+    "tasks-repeat-updates",
+    "The task manager publishes each update again.",
 )
-REPORTS_TWICE = fault("tasks-report-twice", "Each invalid transition is reported twice.", ["c02"])
-REPEATS = fault("tasks-repeat-updates", "The task manager publishes each update again.", ["c02"])
+STRIPS_AUDIENCE = fault_for(
+    rules.AUDIENCE_CARRIED,
+    "tasks-relay-without-audience",
+    "An update for a person is published again without its mark.",
+)
+TRUSTS_0_4 = fault_for(
+    rules.MESH_REFUSES_ON_BOTH_WIRES,
+    "tasks-trust-0-4-requests",
+    "A request to the task manager is not verified if it says that it is of wire 0.4.",
+)
+NO_0_4_READS = fault_for(
+    rules.SERVICES_TAKE_BOTH_WIRES,
+    "tasks-refuse-0-4-requests",
+    "A request to list tasks is refused if it says that it is of wire 0.4.",
+)
+HALF_CLOSED = fault(
+    "tasks-window-half-closed",
+    "The window for 0.3.0 tasks has ended, and their updates are still applied.",
+    ["c26c"],
+    shape="0.4",
+    rules=[rules.ENDED_WINDOW_TAKES_NO_UPDATES],
+)
 REFUSES_0_3 = fault(
     "tasks-refuse-0-3",
-    "The operator has ended the window for 0.3.0 task frames, so the task checks skip.",
-)
-DRIFT_ERROR = fault(
-    "drift-tasks-error-reworded",
-    "The error for an unknown task has another message, and says that a retry may help.",
-    drifts=["c02"],
+    "The operator has ended the window for 0.3.0 tasks: their checks skip, and c26 covers tasks.",
 )
 
 
 class Tasks(Service):
     down = DOWN
 
-    def __init__(self, lab: "Lab") -> None:
+    def __init__(self, lab: Lab) -> None:
         super().__init__(lab)
-        self._records: dict[str, Json] = {}
+        self._always_ended = lab.window_ended
+        self._plain = PlainTasks(self)
+        self._a2a = A2aTasks(self)
+        self._follows = Follows(self, self._a2a)
+
+    async def switched(self, fault: Fault) -> None:
+        await super().switched(fault)
+        if fault is REFUSES_0_3:
+            self.lab.window_ended = self.broken(fault) or self._always_ended
 
     def handlers(self) -> dict[str, Handler]:
-        return {subjects.task_get("*"): self._get}
+        a2a: dict[str, Handler] = {
+            subjects.A2A_GET: self._get_a2a,
+            subjects.A2A_LIST: self._list,
+            subjects.A2A_FOLLOW: lambda request, _: self._follows.follow(request),
+        }
+        return {subjects.task_get("*"): self._get} | (a2a if self.lab.takes_a2a else {})
 
     def observers(self) -> dict[str, Callable[[Delivery], Awaitable[None]]]:
-        return {subjects.task_update("*"): self._updated}
+        later = {subjects.task_stream("*"): self._streamed, subjects.inbox("*"): self._delivered}
+        return {subjects.task_update("*"): self._updated, **(later if self.lab.takes_a2a else {})}
 
     def census(self) -> dict[str, int]:
-        return {"expiring tasks": len(self._records)}
+        tasks = len(self._plain.store) + len(self._a2a.store)
+        return {"expiring tasks": tasks, "followed streams": len(self._follows.active)}
+
+    def wipe(self) -> None:
+        self._plain.store.clear()
+        self._a2a.store.clear()
+
+    def open_request(self, data: bytes) -> Json:
+        if self.broken(TRUSTS_0_4) and V0_4.wrote(request := parse_object(data) or {}):
+            return request
+        return super().open_request(data)
+
+    def sign_answer(self, request: Json, **members: Any) -> Json:
+        follows = dig(request, "payload", "taskId") is not None
+        return super().sign_answer(request, **members, **{"v": V0_4.version} if follows else {})
 
     async def _updated(self, delivery: Delivery) -> None:
-        task_id = delivery.subject.split(".")[2]
+        id = delivery.subject.split(".")[2]
         try:
             update = envelope.read(delivery.data)
         except ProtocolError:
             return
-        if not envelope.verifies(update, self.lab.dialect) and not self.broken(SKIPS_SIGNATURE):
+        if delivery.reply.endswith(".copy") or update["from"] == self.key.public:
             return
-        state = dig(update, "payload", "status")
-        if not isinstance(state, str) or state == "accepted" or self.broken(REFUSES_0_3):
+        await self._republish(delivery, update)
+        genuine = self.verifies(update)
+        if V0_4.wrote(update) and self.lab.takes_a2a:
+            if genuine or self.broken(A2A_SKIPS_SIGNATURE):
+                await self._a2a.apply(id, update)
+        elif self.lab.window_ended and not self.broken(HALF_CLOSED):
             return
-        if self.broken(REPEATS):
-            if delivery.reply:  # It marks our own copy.
-                return
-            copy = self.lab.bus.link.new_inbox()
-            await self.lab.bus.publish(delivery.subject, delivery.data, copy)
-        if (task := self._records.get(task_id)) is None:
-            if update.get("to"):
-                await self._record(self._create(task_id, update), state, update)
-        elif _is_party(task, update["from"]) or self.broken(ANY_SENDER):
-            reopened = task["state"] not in _NEXT_STATES and self.broken(REOPENS)
-            if state in _NEXT_STATES.get(task["state"], ()) or reopened:
-                await self._record(task, state, update)
-            else:
-                await self._report_invalid(task, state, update["from"])
+        elif genuine or self.broken(SKIPS_SIGNATURE) or await self.lags(SKIPS_SIGNATURE_LATE):
+            await self._plain.apply(id, update)
 
-    def _create(self, task_id: str, update: Json) -> Json:
-        if len(self._records) >= _MAX_TASKS:
-            del self._records[next(iter(self._records))]
-        requester, responder = update["to"], update["from"]
-        if self.broken(SWAPS_PARTIES):
-            requester, responder = responder, requester
-        self._records[task_id] = {
-            "id": task_id,
-            "requester": requester,
-            "responder": responder,
-            self.lab.dialect.offering: requested_offering(update["payload"]) or "",
-            "created_at": instant(),
-            "history": [],
-            "artifacts": [],
-        }
-        return self._records[task_id]
+    async def _republish(self, delivery: Delivery, update: Json) -> None:
+        """Only a defect does."""
+        if self.broken(STRIPS_AUDIENCE) and dig(update, "meta", "audience") == "person":
+            data = encode(update | {"meta": {}})
+        elif self.broken(REPEATS):
+            data = delivery.data
+        else:
+            return
+        await self.lab.bus.publish(delivery.subject, data, f"{self.lab.bus.link.new_inbox()}.copy")
 
-    async def _record(self, task: Json, state: str, update: Json) -> None:
-        if state == "input_required" and self.broken(HIDES_PAUSES):
-            state = "working"
-        history = [*task["history"], update][-_MAX_HISTORY:]
-        task |= {"state": state, "updated_at": instant(), "history": history}
-        told = ("state", "requester", "responder", self.lab.dialect.offering)
-        if subjects.is_valid(state):
-            await self.emit("task", state, {"task_id": task["id"]} | {it: task[it] for it in told})
+    async def _streamed(self, delivery: Delivery) -> None:
+        await self._follows.observe(delivery.subject.split(".")[2], delivery.data)
 
-    async def _report_invalid(self, task: Json, state: str, agent: str) -> None:
-        news = {"task_id": task["id"], "from_state": task["state"], "to_state": state}
-        for _ in range(0 if self.broken(REFUSES_SILENTLY) else 1 + self.broken(REPORTS_TWICE)):
-            await self.emit("task", "invalid_transition", news | {"agent": agent})
+    async def _delivered(self, delivery: Delivery) -> None:
+        if len(delivery.data) > _LARGEST_OBSERVED:
+            return
+        try:
+            seen = envelope.read_verified(delivery.data, self.lab.dialect)
+        except ProtocolError:
+            return
+        if seen.get("to") == delivery.subject.split(".")[2]:
+            self._plain.origins.observe(seen)
 
     async def _get(self, request: Json, delivery: Delivery) -> Json:
-        task_id = delivery.subject.split(".")[3]
-        if self.broken(REFUSES_0_3):
-            details = {"reason": "wire_0_3_0_refused", "setting": "MESH_WIRE_0_3_0"}
-            raise ProtocolError("INVALID_VERSION", "0.3.0 is no longer served", details=details)
-        if task := self._records.get(task_id):
-            if not _is_party(task, request["from"]):
-                raise ProtocolError("UNAUTHORIZED", "only its two parties may read a task")
-            return task
-        if self.broken(INVENTS):
-            return {"id": task_id, "state": "submitted"}
-        if self.broken(DRIFT_ERROR):
-            raise ProtocolError("TASK_NOT_FOUND", "nothing is known of it yet", retryable=True)
-        raise ProtocolError("TASK_NOT_FOUND", "there is no such task")
+        if self.lab.window_ended:
+            raise window_refusal()
+        return await self._plain.read(delivery.subject.split(".")[3], request["from"])
 
+    async def _get_a2a(self, request: Json, _: Delivery) -> Json:
+        return self._a2a.get(request)
 
-def _is_party(task: Json, agent: str) -> bool:
-    return agent in (task["requester"], task["responder"])
+    async def _list(self, request: Json, _: Delivery) -> Json:
+        if V0_4.wrote(request) and self.broken(NO_0_4_READS):
+            raise ProtocolError("INVALID_VERSION", "only 0.3.0 is spoken here")
+        return self._a2a.list(request)

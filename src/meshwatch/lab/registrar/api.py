@@ -9,7 +9,7 @@ from meshwatch.lab.faults import Fault
 from meshwatch.lab.registrar.claims import Claims
 from meshwatch.lab.registrar.moves import Moves
 from meshwatch.lab.registrar.peers import Peers
-from meshwatch.lab.registrar.records import Records, Refusal
+from meshwatch.lab.registrar.records import Records, RegistrarRefusal
 from meshwatch.protocol import naming
 from meshwatch.protocol.jsontext import Json, parse_object
 from meshwatch.wire.http import Http
@@ -17,7 +17,7 @@ from meshwatch.wire.http import Http
 _MAX_BODY_BYTES = 4096
 
 
-class Registrar:
+class LabRegistrar:
     def __init__(self, broken: Callable[[Fault], bool], http: Http) -> None:
         self.records = Records(broken)
         self.peers = Peers(self.records, http)
@@ -55,7 +55,7 @@ def resolution_routes(records: Records) -> list[web.RouteDef]:
 
     async def resolve(request: web.Request) -> Json:
         if "handle" not in request.query:
-            raise Refusal(400, "give `handle`")
+            raise RegistrarRefusal(400, "give `handle`")
         return records.answer(request.query["handle"])
 
     async def keys(_: web.Request) -> Json:
@@ -64,7 +64,7 @@ def resolution_routes(records: Records) -> list[web.RouteDef]:
     async def webfinger(request: web.Request) -> Json:
         record = records.find(request.query.get("resource", "").removeprefix("acct:"))
         if record is None:
-            raise Refusal(404, "no such account")
+            raise RegistrarRefusal(404, "no such account")
         return naming.webfinger(record.handle, naming.resolve_url(records.url, record.handle))
 
     return [
@@ -85,7 +85,7 @@ def _answering(handle: Callable[[web.Request], Awaitable[Json]]) -> Handler:
     async def respond(request: web.Request) -> web.Response:
         try:
             return web.json_response(await handle(request))
-        except Refusal as refusal:
+        except RegistrarRefusal as refusal:
             return web.json_response({"ok": False, "error": str(refusal)}, status=refusal.status)
 
     return respond
@@ -94,5 +94,5 @@ def _answering(handle: Callable[[web.Request], Awaitable[Json]]) -> Handler:
 async def _body(request: web.Request) -> Json:
     data = await request.read()
     if len(data) > _MAX_BODY_BYTES:
-        raise Refusal(413, f"the body is over {_MAX_BODY_BYTES} bytes")
+        raise RegistrarRefusal(413, f"the body is over {_MAX_BODY_BYTES} bytes")
     return parse_object(data) or {}

@@ -5,27 +5,41 @@ import secrets
 import time
 import uuid
 
-from meshwatch.lab.faults import fault
-from meshwatch.lab.registrar.records import Recent, Record, Records, Refusal, text_members
+from meshwatch.lab.faults import fault, fault_for
+from meshwatch.lab.recent import Recent
+from meshwatch.lab.registrar.records import Record, Records, RegistrarRefusal, text_members
 from meshwatch.protocol import naming
 from meshwatch.protocol.instants import instant
 from meshwatch.protocol.jsontext import Json
 from meshwatch.protocol.keys import KeyPair, is_public_key
 from meshwatch.protocol.signing import statement_verifies
+from meshwatch.spec import rules
 
 PARTNER = "lab"
 _PARTNER_NAME = r"[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?"
 _CODE_SECONDS = 600
 
 BINDS_WRONG_KEY = fault(
-    "registrar-binds-wrong-key", "Pairing binds another key than the one given.", ["t07"]
+    "registrar-binds-wrong-key",
+    "Pairing binds another key than the one given.",
+    ["t07"],
+    rules=[rules.CARD_GIVES_THE_BOUND_KEY],
 )
-REISSUES = fault("registrar-reissues-moved-handle", "A moved name can be claimed again.", ["t08"])
-FAILS_ON_RECLAIM = fault(
-    "registrar-fails-on-reclaim", "Claiming a moved name answers 500.", ["t08"]
+REISSUES = fault_for(
+    rules.MOVED_HANDLES_ARE_NOT_REISSUED,
+    "registrar-reissues-moved-handle",
+    "A moved name can be claimed again.",
+)
+FAILS_ON_RECLAIM = fault_for(
+    rules.MOVED_HANDLES_ARE_NOT_REISSUED,
+    "registrar-fails-on-reclaim",
+    "Claiming a moved name answers 500.",
 )
 ONE_NAME_EACH = fault(
-    "registrar-refuses-second-name", "An owner's second claim is refused, for any name.", ["t08"]
+    "registrar-refuses-second-name",
+    "An owner's second claim is refused, for any name.",
+    ["t08"],
+    rules=[rules.REGISTRAR_GRANTS_NAMES],
 )
 
 
@@ -38,33 +52,35 @@ class Claims:
 
     def open_session(self, secret: str, body: Json) -> Json:
         if secret != naming.RIG_DELEGATE_SECRET:
-            raise Refusal(401, "wrong delegate secret")
+            raise RegistrarRefusal(401, "wrong delegate secret")
         (email,) = text_members(body, "email")
         if not re.fullmatch(r"[^@\s]{1,64}@[^@\s.]{1,63}\.[^@\s]{1,125}", email):
-            raise Refusal(400, "not an email address")
+            raise RegistrarRefusal(400, "not an email address")
         self.sessions[token := str(uuid.uuid4())] = email.lower()
         return {"token": token}
 
     def owner(self, token: str) -> str:
         if token not in self.sessions:
-            raise Refusal(401, "no such session")
+            raise RegistrarRefusal(401, "no such session")
         return self.sessions[token]
 
     def claim(self, email: str, body: Json) -> Json:
         (name,) = text_members(body, "name")
         if not re.fullmatch(_PARTNER_NAME, name):
-            raise Refusal(400, "a name claimed through a partner is 1 to 32 of a-z, 0-9 and -")
+            raise RegistrarRefusal(
+                400, "a name claimed through a partner is 1 to 32 of a-z, 0-9 and -"
+            )
         earlier = self._owned_by(email)
         inherited = {"operator_name": earlier[-1].operator} if earlier else {}
         (operator,) = text_members(inherited | body, "operator_name")
         handle = naming.handle_of(name, email)
         held = self._records.find(handle)
         if held and held.moved_to and self._broken(FAILS_ON_RECLAIM):
-            raise Refusal(500, "storage error")
+            raise RegistrarRefusal(500, "storage error")
         if held and not (held.moved_to and self._broken(REISSUES)):
-            raise Refusal(409, "the handle has moved away" if held.moved_to else "taken")
+            raise RegistrarRefusal(409, "the handle has moved away" if held.moved_to else "taken")
         if earlier and self._broken(ONE_NAME_EACH):
-            raise Refusal(409, "taken")
+            raise RegistrarRefusal(409, "taken")
         self._records.add(Record(handle, email, operator, f"delegated:{PARTNER}"))
         return {"handle": handle}
 
@@ -89,15 +105,15 @@ class Claims:
         code, agent_id, signature = text_members(body, "code", "agent_id", "signature")
         record, expiry = self._codes.get(code.upper(), (None, 0.0))
         if record is None or expiry < time.time():
-            raise Refusal(400, "unknown or expired pairing code")
+            raise RegistrarRefusal(400, "unknown or expired pairing code")
         if not statement_verifies(naming.pair_statement(code, agent_id), agent_id, signature):
-            raise Refusal(400, "the signature does not verify")
+            raise RegistrarRefusal(400, "the signature does not verify")
         del self._codes[code.upper()]
         return self._bind(record, agent_id, "agent-key")
 
     def _bind(self, record: Record, agent_id: str, binding: str) -> Json:
         if not is_public_key(agent_id):
-            raise Refusal(400, "`agent_id` is not a public key")
+            raise RegistrarRefusal(400, "`agent_id` is not a public key")
         record.agent_id = KeyPair.generate().public if self._broken(BINDS_WRONG_KEY) else agent_id
         record.binding = binding
         return {"handle": record.handle}
@@ -105,7 +121,7 @@ class Claims:
     def _own(self, email: str, body: Json) -> Record:
         record = self._records.find(*text_members(body, "handle"))
         if record is None or record.email != email:
-            raise Refusal(401, "not a handle of this session's owner")
+            raise RegistrarRefusal(401, "not a handle of this session's owner")
         return record
 
     def _owned_by(self, email: str) -> list[Record]:

@@ -1,54 +1,66 @@
 """What a registrar holds, and the signed answers that it gives about it."""
 
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
 
-from meshwatch.lab.faults import Fault, fault
+from meshwatch.lab.faults import Fault, fault, fault_for
+from meshwatch.lab.recent import Recent
 from meshwatch.protocol import naming
 from meshwatch.protocol.instants import instant
 from meshwatch.protocol.jsontext import Json, encode
 from meshwatch.protocol.keys import KeyKind, KeyPair
 from meshwatch.protocol.signing import sign_statement
+from meshwatch.spec import rules
 
-V = TypeVar("V")
-
-CAPACITY = 1000
-
-UNSIGNED_CARDS = fault("registrar-serves-unsigned-cards", "Cards carry no signature.", ["t07"])
+UNSIGNED_CARDS = fault(
+    "registrar-serves-unsigned-cards",
+    "Cards carry no signature.",
+    ["t07"],
+    rules=[rules.REGISTRAR_SIGNS_ITS_ANSWERS],
+)
 WRONG_BYTES = fault(
-    "registrar-signs-wrong-bytes", "Cards are signed as served, not in canonical form.", ["t07"]
+    "registrar-signs-wrong-bytes",
+    "Cards are signed as served, not in canonical form.",
+    ["t07"],
+    rules=[rules.REGISTRAR_SIGNS_ITS_ANSWERS],
 )
 UNPUBLISHED_KEY = fault(
-    "registrar-publishes-stale-key", "The key set lacks the key that signs.", ["t07"]
+    "registrar-publishes-stale-key",
+    "The key set lacks the key that signs.",
+    ["t07"],
+    rules=[rules.REGISTRAR_SIGNS_ITS_ANSWERS],
 )
-NO_VALIDITY = fault("registrar-omits-expiry", "Cards never expire.", ["t07"])
+NO_VALIDITY = fault_for(rules.CARDS_ARE_DATED, "registrar-omits-expiry", "Cards never expire.")
 UNSIGNED_REFERRALS = fault(
-    "registrar-serves-unsigned-referrals", "Referrals carry no signature.", ["t07", "t08"]
+    "registrar-serves-unsigned-referrals",
+    "Referrals carry no signature.",
+    ["t07", "t08"],
+    rules=[rules.REGISTRAR_SIGNS_ITS_ANSWERS],
 )
 NO_REFERRAL = fault(
-    "registrar-keeps-serving-card", "A moved handle still resolves to its old card.", ["t08"]
+    "registrar-keeps-serving-card",
+    "A moved handle still resolves to its old card.",
+    ["t08"],
+    rules=[rules.MOVED_HANDLES_ARE_REFERRED],
 )
-FORGETS = fault("registrar-forgets-moved-handle", "A moved handle answers 404.", ["t08"])
+FORGETS = fault(
+    "registrar-forgets-moved-handle",
+    "A moved handle answers 404.",
+    ["t08"],
+    rules=[rules.MOVED_HANDLES_ARE_REFERRED],
+)
 REFERS_TO_ITSELF = fault(
-    "registrar-refers-to-itself", "A referral names the old registrar as the new one.", ["t08"]
+    "registrar-refers-to-itself",
+    "A referral names the old registrar as the new one.",
+    ["t08"],
+    rules=[rules.MOVED_HANDLES_ARE_REFERRED],
 )
 
 
-class Refusal(Exception):
+class RegistrarRefusal(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
-
-
-class Recent(OrderedDict[str, V]):
-    """Keeps the newest entries only. A real registrar never forgets, but the lab runs for days."""
-
-    def __setitem__(self, key: str, value: V) -> None:
-        super().__setitem__(key, value)
-        if len(self) > CAPACITY:
-            self.popitem(last=False)
 
 
 @dataclass
@@ -86,7 +98,7 @@ class Records:
     def answer(self, handle: str) -> Json:
         record = self.find(handle)
         if record is None or (record.moved_to and self.broken(FORGETS)):
-            raise Refusal(404, "no such handle")
+            raise RegistrarRefusal(404, "no such handle")
         if record.moved_to and not self.broken(NO_REFERRAL):
             return self._referral(record, record.moved_to)
         return self._card(record)
@@ -118,5 +130,5 @@ class Records:
 def text_members(body: Json, *names: str) -> list[str]:
     for name in names:
         if not isinstance(body.get(name), str) or not body[name].isprintable():
-            raise Refusal(400, f"`{name}` must be text")
+            raise RegistrarRefusal(400, f"`{name}` must be text")
     return [body[name].strip() for name in names]

@@ -1,33 +1,43 @@
-"""The last good run beside the first bad one, with all that always differs masked."""
+"""The last good run beside a bad one, with all that always differs masked."""
 
+import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import islice, zip_longest
 
 from rich.text import Text
 
-from meshwatch.model.result import Drift, Result
+from meshwatch.model.result import Result, Status
 from meshwatch.model.text import clock_time
 from meshwatch.snapshots.normalise import mask_text
+from meshwatch.snapshots.placeholders import mask_number
 from meshwatch.store.history import History
 from meshwatch.tui.check import steps
 from meshwatch.tui.check.envelopes import body_lines
-from meshwatch.tui.ink import BLANK, LONGEST, fitted, line, wrapped
+from meshwatch.tui.styled import BLANK, LONGEST, fitted, line, status_word, wrapped
 
 _MOST_COMPARED = 3000
 _MOST_PAIRS = 400
 _LONGEST_LINE = 400
+_NUMBER = re.compile(r"(?<![\w.])\d+(?:\.\d+)?\b")
+_LONG_NUMBER = re.compile(r"\b\d{10,19}(?:\.\d+)?\b")
 _Side = tuple[str, bool] | None
 """A line and whether it differs."""
 
 
-class Comparison:
+class RunComparison:
     """Reads the history and compares, so make it in a thread."""
 
-    def __init__(self, history: History, id: str, drift: Drift | None) -> None:
-        self._drift = drift
-        self._runs = history.regression(id)
-        self._pairs = list(islice(_pairs(*self._runs), _MOST_PAIRS + 1)) if self._runs else []
+    def __init__(self, history: History, id: str, shown: Result | None) -> None:
+        """The bad run is the regression's first, unless the one that is `shown` fails otherwise."""
+        self._drift = shown.drift if shown else None
+        self._runs, self._which = history.regression(id), "first bad "
+        if self._runs and shown and shown.failures not in ((), self._runs[1].failures):
+            self._runs, self._which = (self._runs[0], shown), "this run "
+        self._pairs = []
+        if self._runs:
+            pairs = _pairs(*self._runs, _other_passes(history, self._runs[0]))
+            self._pairs = list(islice(pairs, _MOST_PAIRS + 1))
 
     def page(self, width: int) -> Iterator[Text]:
         if self._drift:
@@ -42,7 +52,11 @@ class Comparison:
         half = (width - 3) // 2
         yield _beside(
             line(("last good ", "pass.strong"), (clock_time(good.at), "muted")),
-            line(("first bad ", "fail.strong"), (clock_time(bad.at), "muted")),
+            line(
+                (self._which, "fail.strong"),
+                (f"{clock_time(bad.at)} ", "muted"),
+                status_word(bad.status),
+            ),
             half,
         )
         for left, right in self._pairs[:_MOST_PAIRS]:
@@ -54,7 +68,6 @@ class Comparison:
 
 
 def transcript(result: Result) -> Iterator[str]:
-    yield f"{result.status.glyph} {result.status}"
     for step in result.steps:
         yield steps.STEP_MARKS[step.ok][0] + step.requirement
         if step.ok is False:
@@ -70,12 +83,32 @@ def transcript(result: Result) -> Iterator[str]:
         yield from (f"  {it}" for it in body_lines(message.body)[0])
 
 
-def _pairs(good: Result, bad: Result) -> Iterator[tuple[_Side, _Side]]:
+def _other_passes(history: History, good: Result) -> list[Result]:
+    """From just before the last good run, so that the mesh was the same."""
+    runs = history.runs_with_evidence(good.id)
+    earlier = [run for run in runs if run.status is Status.PASS and run.at < good.at]
+    return [found for run in earlier[-2:] if (found := history.evidence(run.id))]
+
+
+def _masked(result: Result) -> list[str]:
+    def number(found: re.Match[str]) -> str:
+        mask = mask_number(float(found[0]), result.at)
+        return mask if isinstance(mask, str) else found[0]
+
+    lines = islice(transcript(result), _MOST_COMPARED)
+    return [_LONG_NUMBER.sub(number, mask_text(it[:LONGEST])) for it in lines]
+
+
+def _pairs(good: Result, bad: Result, passes: list[Result]) -> Iterator[tuple[_Side, _Side]]:
+    """A number that differs even between passes, such as a count or a duration, is no change."""
+    before, after = _masked(good), _masked(bad)
+    unsteady = {it for other in passes for it in set(before) - set(_masked(other))}
+    varying = {_NUMBER.sub("<number>", it) for it in unsteady}
     before, after = (
-        [mask_text(it[:LONGEST]) for it in islice(transcript(result), _MOST_COMPARED)]
-        for result in (good, bad)
+        [general if (general := _NUMBER.sub("<number>", it)) in varying else it for it in lines]
+        for lines in (before, after)
     )
-    for number, group in enumerate(SequenceMatcher(None, before, after).get_grouped_opcodes()):
+    for number, group in enumerate(SequenceMatcher(None, before, after).get_grouped_opcodes(2)):
         if number:
             yield ("⋯", False), ("⋯", False)
         for tag, start, end, other_start, other_end in group:

@@ -7,21 +7,20 @@ from meshwatch.engine.board import Row
 from meshwatch.model.mesh import MeshFacts
 from meshwatch.model.result import Message
 from meshwatch.model.text import printable
-from meshwatch.tui import actions
-from meshwatch.tui.check.envelopes import Examined
-from meshwatch.tui.frame import Frame
-from meshwatch.tui.lines import Page
+from meshwatch.tui.check.envelopes import ExaminedMessage
+from meshwatch.tui.screen import ViewScreen
 from meshwatch.tui.source import Source
+from meshwatch.tui.widgets import TextPane
 
 
-class EnvelopeScreen(Frame):
+class EnvelopeScreen(ViewScreen):
     def __init__(self, source: Source, row: Row, messages: tuple[Message, ...], index: int) -> None:
         super().__init__(source)
         self._row, self._captured, self._index = row, messages, index
-        self._page = Page("page")
+        self._page = TextPane("page")
 
     @property
-    def body(self) -> Page:
+    def body(self) -> TextPane:
         return self._page
 
     @property
@@ -49,7 +48,7 @@ class EnvelopeScreen(Frame):
         self._turn(-1)
 
     def action_copy(self) -> None:
-        actions.copy(self.view, printable(self.message.body, lines=True))
+        self.view.copy(printable(self.message.body, lines=True))
 
     def _turn(self, by: int) -> None:
         self._index = (self._index + by) % len(self._captured)
@@ -58,6 +57,6 @@ class EnvelopeScreen(Frame):
 
     async def _examine(self) -> None:
         dialect = (self.source.board.facts or MeshFacts()).dialect
-        examined = await asyncio.to_thread(Examined, self.message, dialect)
+        examined = await asyncio.to_thread(ExaminedMessage, self.message, dialect)
         self._page.write(examined.page)
         self._page.scroll_to(y=0, animate=False)

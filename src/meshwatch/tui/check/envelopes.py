@@ -12,22 +12,24 @@ from rich.text import Text
 
 from meshwatch.model.result import Message, Result
 from meshwatch.model.text import counted
-from meshwatch.protocol import jsontext
+from meshwatch.protocol import frames, jsontext
 from meshwatch.protocol.diagnosis import diagnose
 from meshwatch.protocol.dialect import Dialect
-from meshwatch.tui import ink
-from meshwatch.tui.ink import BLANK, apart, field, heading, line, wrapped
-from meshwatch.tui.lines import Entry
+from meshwatch.tui import styled
+from meshwatch.tui.styled import BLANK, apart, field, heading, line, wrapped
+from meshwatch.tui.widgets import ListEntry
 
 LONGEST_BODY = 64 * 1024
 MOST_BODY_LINES = 2000
 _HIGHLIGHTED = 500
+_LONGEST_GLANCED = 8 * 1024
 _ARROWS = {"out": ("→", "accent"), "in": ("←", "pass")}
 
 
-class MessageFace(NamedTuple):
+class MessageLine(NamedTuple):
     message: Message
     blamed: bool
+    link_cells: int
 
     def draw(self, width: int) -> Text:
         it = self.message
@@ -37,21 +39,30 @@ class MessageFace(NamedTuple):
             (f"{f'#{it.seq}':>4}{it.at_ms:>8.1f} ms ", "muted"),
             arrow,
             " ",
-            ink.fitted(line((it.link, "muted")), 10 if width < 100 else 18),
-            f" {_shortened(it.subject) if width < 120 else it.subject}",
-            (f": {it.body[:200]}" if it.kind == "note" and it.body else "", "muted"),
+            styled.fitted(line((it.link, "muted")), min(self.link_cells, width // 5)),
+            f" {styled.shortened(it.subject)}",
+            (f"  {_gist(it)}", "muted"),
         )
         status = f"{it.status} " if it.status is not None else ""
-        kind = "" if it.kind == "note" else f"{it.kind} {ink.size(it.size):>7}"
+        kind = "" if it.kind == "note" else f"{it.kind} {styled.size(it.size):>7}"
         return apart(left, line((status, "warn"), (kind, "muted")), width - 1)
 
 
-def listing(result: Result | None) -> list[Entry]:
+def _gist(message: Message) -> str:
+    """A note's text, an A2A frame's operation, or the code of a refusal."""
+    if message.kind == "note":
+        return message.body[:200]
+    frame = jsontext.parse_object(message.body) if len(message.body) < _LONGEST_GLANCED else None
+    code = jsontext.dig(frame, "error", "code")
+    return styled.shortened((frame and frames.summary(frame)) or str(code or ""))
+
+
+def listing(result: Result | None) -> list[ListEntry]:
     if result is None or not result.messages:
-        return [Entry(None, line(("This run has no messages.", "muted")))]
-    marked = blamed(result)
+        return [ListEntry(None, line(("This run has no messages.", "muted")))]
+    marked, cells = blamed(result), max(len(it.link) for it in result.messages)
     return [
-        Entry(index, MessageFace(message, index in marked))
+        ListEntry(index, MessageLine(message, index in marked, cells))
         for index, message in enumerate(result.messages)
     ]
 
@@ -71,13 +82,14 @@ def body_lines(body: str) -> tuple[list[str], bool]:
         return body.splitlines(), False
 
 
-class Examined:
+class ExaminedMessage:
     """All that is slow to work out about a message, so that a thread can do it."""
 
     def __init__(self, message: Message, dialect: Dialect) -> None:
         self._message = message
         self._signed: bytes | None = None
         self._verdict = self._judge(dialect)
+        self._frame = list(_about_frame(message))
         lines, is_json = body_lines(message.body)
         self._body = [line(it, limit=LONGEST_BODY) for it in lines[:MOST_BODY_LINES]]
         if len(lines) > MOST_BODY_LINES:
@@ -91,12 +103,13 @@ class Examined:
         yield from wrapped(line((it.subject, "bold")), width, line(_ARROWS[it.direction], " "))
         way = f"{'sent' if it.direction == 'out' else 'received'} by {it.link}"
         status = f"status {it.status}" if it.status is not None else None
-        about = [f"#{it.seq}", it.kind, way, f"at {it.at_ms:.1f} ms", ink.size(it.size), status]
-        yield from wrapped(ink.joined((part, "muted") for part in about if part), width, "  ")
+        about = [f"#{it.seq}", it.kind, way, f"at {it.at_ms:.1f} ms", styled.size(it.size), status]
+        yield from wrapped(styled.joined((part, "muted") for part in about if part), width, "  ")
         if it.reply:
             yield from wrapped(line((it.reply, "muted")), width, ("  reply to ", "muted"))
         yield BLANK
-        yield from wrapped(self._verdict, width)
+        for text in (self._verdict, *self._frame):
+            yield from wrapped(text, width)
         yield from (BLANK, heading("Body" if it.verbatim else "Body, redacted or clipped"))
         for text in self._body:
             yield from _folded(text, width)
@@ -121,13 +134,14 @@ class Examined:
         return line(("✗ The signature does not verify. ", "fail.strong"), reason)
 
 
-def _shortened(subject: str) -> str:
-    """Keys and ids cut to their ends, which is enough to tell them apart."""
-    tokens = subject.split(".")
-    return ".".join(
-        f"{it[:4]}…{it[-4:]}" if len(it) > 30 and it.replace("-", "").isalnum() else it
-        for it in tokens
-    )
+def _about_frame(message: Message) -> Iterator[Text]:
+    """What a 0.4 frame says in A2A's terms, and what is wrong with its shape."""
+    if (frame := jsontext.parse_object(message.body)) is None:
+        return
+    if summary := frames.summary(frame):
+        yield line(("A2A: ", "accent"), summary)
+    if message.verbatim and (flaw := frames.flaw(frame)):
+        yield line(("✗ It is not a proper 0.4 frame: ", "fail.strong"), flaw)
 
 
 def _folded(text: Text, width: int) -> Iterator[Text]:

@@ -10,21 +10,23 @@ from rich.style import Style
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding
+from textual.geometry import Size
 
+from meshwatch.engine import clock
 from meshwatch.engine.board import Row
 from meshwatch.model.errors import InputError
 from meshwatch.model.result import Message, Result
 from meshwatch.model.text import clock_time, printable
 from meshwatch.store.history import History
-from meshwatch.tui import actions, ink
+from meshwatch.tui import styled
 from meshwatch.tui.check import envelopes, steps
-from meshwatch.tui.check.diff import Comparison
+from meshwatch.tui.check.diff import RunComparison
 from meshwatch.tui.check.envelope_screen import EnvelopeScreen
-from meshwatch.tui.check.timeline import OLDER, Timeline
-from meshwatch.tui.frame import Frame
-from meshwatch.tui.ink import BLANK, apart, joined, line, wrapped
-from meshwatch.tui.lines import Entry, Lines, Page, Rows
+from meshwatch.tui.check.timeline import OLDER, CheckTimeline
+from meshwatch.tui.screen import ViewScreen
 from meshwatch.tui.source import Source
+from meshwatch.tui.styled import BLANK, apart, joined, line, wrapped
+from meshwatch.tui.widgets import LineView, ListEntry, RowList, TextPane
 
 T = TypeVar("T")
 TABS = ("Steps", "Envelopes", "Diff", "History")
@@ -33,15 +35,16 @@ STEPS, ENVELOPES, DIFF, HISTORY = range(len(TABS))
 _WRITE_SECONDS = 0.5
 
 
-class CheckScreen(Frame):
+class CheckScreen(ViewScreen):
     BINDINGS = [Binding(str(tab + 1), f"tab({tab})", priority=True) for tab in range(len(TABS))]  # noqa: RUF012
 
-    def __init__(self, source: Source, row: Row) -> None:
+    def __init__(self, source: Source, row: Row, rule: str | None = None) -> None:
+        """The steps of `rule` come first."""
         super().__init__(source)
-        self._row = row
-        self._head = Lines("head")
-        self._steps, self._envelopes = Page("steps"), Rows("envelopes")
-        self._diff, self._history = Page("diff"), Rows("history")
+        self._row, self._rule = row, rule
+        self._head = LineView("head")
+        self._steps, self._envelopes = TextPane("steps"), RowList("envelopes")
+        self._diff, self._history = TextPane("diff"), RowList("history")
         self._bodies = (self._steps, self._envelopes, self._diff, self._history)
         self._tab = STEPS
         self._shown: Result | None = None
@@ -52,7 +55,7 @@ class CheckScreen(Frame):
         self._loading = False
 
     @property
-    def body(self) -> Lines:
+    def body(self) -> LineView:
         return self._bodies[self._tab]
 
     @property
@@ -77,7 +80,7 @@ class CheckScreen(Frame):
             yield body
 
     def on_mount(self) -> None:
-        self._show(self._latest)
+        self._show(self.source.telling_result(self._row))
 
     def hints(self) -> Iterator[tuple[str, str]]:
         yield "back", "back"
@@ -102,7 +105,9 @@ class CheckScreen(Frame):
         self.body.display = False
         self._tab = tab % len(TABS)
         self.body.display = True
-        self.repaint()
+        self._paint_head(clock.now())
+        self.paint_hints()
+        self.call_after_refresh(self.repaint)  # Reading the history would hold the paint up.
 
     def action_right(self) -> None:
         self.action_tab(self._tab + 1)
@@ -145,30 +150,28 @@ class CheckScreen(Frame):
             text = printable(self.message.body or self.message.subject, lines=True)
         else:
             text = steps.report(self.source, self._row, self._shown)
-        actions.copy(self.view, text)
+        self.view.copy(text)
 
     def _show(self, result: Result | None) -> None:
         self._shown, self._rerun_after = result, None
         self._held = result is not None and (result.status.is_red or result.drift is not None)
-        self._steps.write(partial(steps.page, self.source, self._row, result))
+        self._steps.write(partial(steps.page, self.source, self._row, result, self._rule))
         self._envelopes.enter(envelopes.listing(result))
         if result and (blamed := envelopes.blamed(result)):
-            self._envelopes.go_to(blamed[-1])
+            self._envelopes.go_to(blamed[0])
 
     def _paint_head(self, now: float) -> None:
         row, shown, width = self._row, self._shown, self.app.size.width - 2
-        # Only the latest result may look fresh.
-        stale = shown is not self._latest or self.source.is_stale(row, now)
-        state = ink.section_links(row.check.sections)
+        state = styled.section_links(row.check.sections)
         if shown and shown is not self._latest and row.result:
-            latest = ink.status_word(row.result.status)
+            latest = styled.status_word(row.result.status)
             if self.source.is_stale(row, now):
                 latest = line((latest.plain, "muted"))
             state = line((f"run of {clock_time(shown.at)[-8:]} · latest ", "muted"), latest)
         running = row.running_since is not None and not self.source.failure
         state = line(("↻ " if running else "", "accent"), state)
         tabs = joined(map(self._tab_label, range(len(TABS))), " ")
-        title = steps.title(row.check, shown, stale, width, self.source)
+        title = steps.title(row.check, steps.state_of(self.source, row, shown, now), width)
         self._head.show([title, line(tabs, apart(BLANK, state, width - tabs.cell_len)), BLANK])
 
     def _tab_label(self, tab: int) -> Text:
@@ -179,17 +182,18 @@ class CheckScreen(Frame):
     def _load_tab(self) -> None:
         board = self.source.board
         wanted = board.history, self._row.result, self._shown, self.source.last_marker, self._pages
-        behind = self._tab in (DIFF, HISTORY) and self._loaded.get(self._tab) != wanted
+        tab = self._tab if self._tab in (DIFF, HISTORY) else HISTORY  # Read ahead, once.
+        behind = self._loaded.get(tab) != wanted if tab == self._tab else tab not in self._loaded
         if behind and not self._loading:
-            self._loading, self._loaded[self._tab] = True, wanted
-            self.run_worker(self._load(self._tab))
+            self._loading, self._loaded[tab] = True, wanted
+            self.run_worker(self._load(tab))
 
     async def _load(self, tab: int) -> None:
         id, result = self._row.check.id, self._row.result
         try:
             newest = await self._read(lambda history: history.runs(id, limit=1))
             if result and self._row.finished and not (newest and newest[0].at >= result.at):
-                del self._loaded[tab]
+                self._loaded[tab] = None
                 self.set_timer(_WRITE_SECONDS, self._load_tab)
             await (self._load_diff(id) if tab == DIFF else self._load_history(id))
         except InputError as error:
@@ -197,22 +201,23 @@ class CheckScreen(Frame):
             if tab == DIFF:
                 self._diff.write(partial(wrapped, problem))
             else:
-                self._history.enter([Entry(None, it) for it in wrapped(problem, 70)])
+                self._history.enter([ListEntry(None, it) for it in wrapped(problem, 70)])
         self._loading = False
         if tab != self._tab:
             self._load_tab()
 
     async def _load_diff(self, id: str) -> None:
-        drift = self._shown.drift if self._shown else None
-        self._diff.write((await self._read(lambda it: Comparison(it, id, drift))).page)
+        self._diff.write((await self._read(lambda it: RunComparison(it, id, self._shown))).page)
 
     async def _load_history(self, id: str) -> None:
         marker, rows = self.source.board.marker, self._history
-        timeline = await self._read(lambda history: Timeline(history, id, marker, self._pages))
+        timeline = await self._read(lambda history: CheckTimeline(history, id, marker, self._pages))
         at_newest = rows.current == next((key for key in rows.keys if key is not None), None)
         rows.enter(list(timeline.entries()))
         if at_newest and timeline.runs and not rows.scroll_offset.y:
             rows.go_to(timeline.runs[-1].id)
+        if self._tab != HISTORY:
+            rows.draw_ahead(Size(self.app.size.width - 1, self.app.size.height))
 
     async def _read(self, work: Callable[[History], T]) -> T:
         if (history := self.source.board.history) is None:

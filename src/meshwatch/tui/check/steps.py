@@ -5,53 +5,61 @@ from itertools import chain
 
 from rich.text import Text
 
-from meshwatch.checks.check import CheckInfo
 from meshwatch.engine import clock
 from meshwatch.engine.board import Row
-from meshwatch.engine.options import loops
-from meshwatch.model.result import Cause, Change, Drift, Result, Step
+from meshwatch.model.check_info import CheckInfo
+from meshwatch.model.pace import loops, tests_only_us
+from meshwatch.model.result import Drift, Result, Step
 from meshwatch.model.text import clock_time, counted
-from meshwatch.protocol import sections
-from meshwatch.tui import ink
-from meshwatch.tui.ink import BLANK, apart, field, joined, line, wrapped
+from meshwatch.spec import sections
+from meshwatch.tui import styled
+from meshwatch.tui.row_state import RowState, drift_words, result_state, row_state
 from meshwatch.tui.source import Source
+from meshwatch.tui.styled import BLANK, apart, field, joined, line, wrapped
 
 STEP_MARKS = {True: ("✓ ", "pass"), False: ("✗ ", "fail.strong"), None: ("· ", "muted")}
 
 
-def title(check: CheckInfo, result: Result | None, stale: bool, width: int, source: Source) -> Text:
+def title(check: CheckInfo, state: RowState, width: int) -> Text:
     name = line((f"{check.id}  ", "accent.strong"), (check.title, "bold"))
-    if result is None:
-        return name
-    if result.cause is Cause.CANCELLED:
-        return apart(name, line(("cancelled", "warn")), width)
-    status = ink.status_word(result.status)
-    if stale and not result.status.is_red:
-        status = line((status.plain, "muted"))
-    changed = result.change not in (Change.NEW, Change.UNCHANGED)
-    words = [
-        ("stale", "warn") if stale and not source.cover else None,
-        status,
-        (f"(was {result.expected})", "muted") if changed else None,
-    ]
-    return apart(name, joined(words, " "), width)
+    return apart(name, state_words(state), width)
 
 
-def outcome(source: Source, row: Row, result: Result | None, width: int) -> Iterator[Text]:
-    if row.deferred:
-        yield from wrapped(line((row.deferred, "warn")), width)
-    if result is None:
-        lasting = "It changes the mesh for good, so it runs only when asked."
-        yield line(
-            ("No result yet." if loops(row.check, source.board.target) else lasting, "muted")
-        )
-        return
-    if result.drift:
+def state_words(state: RowState) -> Text:
+    return joined([(f"{state.glyph} {state.word}", state.tone), line((state.qualifier, "muted"))])
+
+
+def state_of(source: Source, row: Row, result: Result | None, now: float) -> RowState:
+    """Of one of the row's results. Only the latest may look fresh."""
+    if result is None or result is source.telling_result(row) is not row.cancelled:
+        return row_state(source, row, now)
+    state = result_state(result)
+    return state._replace(tone="muted") if state.tone == "pass" else state
+
+
+def outcome(
+    source: Source, row: Row, result: Result | None, width: int, *, brief: bool = False
+) -> Iterator[Text]:
+    if result and result.drift:
         yield from drift(result.drift, width)
-    yield from wrapped(line((result.detail, "fail" if result.status.is_red else "")), width)
+    if result:
+        detail = styled.shortened(result.detail) if brief else result.detail
+        yield from wrapped(line((detail, "fail" if result.status.is_red else "")), width)
+    elif loops(row.check, source.board.target):
+        yield line(("No result yet.", "muted"))
+    else:
+        why = "changes the mesh for good"
+        if tests_only_us(row.check, source.board.target):
+            why = f"would test only meshwatch's own {row.check.under_test}"
+        yield from wrapped(line((f"It {why}, so it runs only when asked.", "muted")), width)
+    for note in filter(None, (source.board.slowdown(row.check.id), row.deferred)):
+        yield from wrapped(line((str(note), "warn")), width)
 
 
 def drift(found: Drift, width: int) -> Iterator[Text]:
+    if not found.history:
+        yield from wrapped(line(drift_words(found)), width, ("drift: ", "warn.strong"))
+        return
     yield from wrapped(line(found.where), width, ("drift at ", "warn.strong"))
     yield from field("  recorded", found.expected, width)
     yield from field("  seen", (found.seen, "warn"), width)
@@ -60,7 +68,7 @@ def drift(found: Drift, width: int) -> Iterator[Text]:
 def particulars(check: CheckInfo, result: Result, width: int) -> Iterator[Text]:
     yield BLANK
     for number, section in enumerate(check.sections):
-        cited = line(ink.section_links([section]), f" {sections.TITLES.get(section, '')}")
+        cited = line(styled.section_links([section]), f" {sections.title(section)}")
         yield from field("" if number else "spec", cited, width, 8)
     builds = {str(result.under_test): ""} | result.builds
     if result.built_in:
@@ -69,7 +77,7 @@ def particulars(check: CheckInfo, result: Result, width: int) -> Iterator[Text]:
     yield from field("tested", joined(tested), width, 8)
     ran = [
         clock_time(result.at),
-        ink.took(result.duration_ms),
+        styled.took(result.duration_ms),
         counted(len(result.messages), "message") if result.messages else None,
         counted(result.cases, "case") if result.cases is not None else None,
     ]
@@ -77,48 +85,71 @@ def particulars(check: CheckInfo, result: Result, width: int) -> Iterator[Text]:
     if result.status.is_red and result.part:
         yield from field("suspect", result.part, width, 8)
     for number, node in enumerate(result.nodes if len(result.nodes) > 1 else ()):
-        said = line(ink.status_word(node.status), f" {node.name} ", (node.version, "muted"))
+        said = line(styled.status_word(node.status), f" {node.name} ", (node.version, "muted"))
         yield from field("" if number else "nodes", said, width, 8)
 
 
-def steps(result: Result, width: int, *, brief: bool = False) -> Iterator[Text]:
-    """`brief` leaves out what a passing step expected and saw."""
-    broken = [step for step in result.steps if step.ok is False]
-    if broken and result.steps.index(broken[0]) > 4:
-        yield from _step(broken[0], width, brief)
-        yield from (BLANK, line((f"All {len(result.steps)} steps", "muted")))
+def steps(
+    result: Result, width: int, *, brief: bool = False, rule: str | None = None
+) -> Iterator[Text]:
+    """The failed steps come first, or those of `rule`. `brief` keeps a passing one to its text."""
+    first = [it for it in result.steps if (it.rule == rule if rule else it.ok is False)]
+    if first and first != list(result.steps[: len(first)]):
+        for step in first:
+            yield from _step(step, width, brief)
+        yield from (BLANK, line((f"All {len(result.steps)} steps, in order", "muted")))
     for step in result.steps:
         yield from _step(step, width, brief)
+    if result.unreached and result.status.is_red:
+        yield from wrapped(line((", ".join(result.unreached), "muted")), width, "! not reached: ")
 
 
-def page(source: Source, row: Row, result: Result | None, width: int) -> Iterator[Text]:
+def page(
+    source: Source, row: Row, result: Result | None, rule: str | None, width: int
+) -> Iterator[Text]:
     yield from outcome(source, row, result, width)
     if result is not None:
         yield from (BLANK,) if result.steps else ()
-        yield from steps(result, width)
+        yield from steps(result, width, rule=rule)
         yield from particulars(row.check, result, width)
 
 
 def report(source: Source, row: Row, result: Result | None) -> str:
     """For pasting into a ticket."""
-    stale = result is not row.result or source.is_stale(row, clock.now())
-    lines = chain([title(row.check, result, stale, 72, source)], page(source, row, result, 160))
+    state = state_of(source, row, result, clock.now())
+    lines = chain([title(row.check, state, 72)], page(source, row, result, None, 2000))
     links = filter(None, map(sections.url, row.check.sections))
     return "\n".join([*(it.plain.rstrip() for it in lines), *links])
 
 
 def _step(step: Step, width: int, brief: bool) -> Iterator[Text]:
-    numbers = [f"#{seq}" for seq in step.messages]
+    failed, numbers = step.ok is False, [f"#{seq}" for seq in step.messages]
     if len(numbers) > 3:
         numbers = [f"{numbers[0]}…{numbers[-1]}"]
     said = line(
-        (step.requirement, "bold" if step.ok is False else ""),
+        (step.requirement, "bold" if failed else ""),
         ("" if brief or not numbers else f"  {' '.join(numbers)}", "muted"),
     )
+    if step.rule and not (failed or brief):
+        said = line(said, "  ", _rule(step.rule, True))
     yield from wrapped(said, width, STEP_MARKS[step.ok])
-    if brief and step.ok is not False:
+    if brief and not failed:
         return
-    if step.expected:
-        yield from field("  expected", (step.expected, "" if step.ok is False else "muted"), width)
+    if step.rule and failed:
+        yield from field("  rule", _rule(step.rule, brief), width)
+    cut = styled.shortened if brief else str
+    if step.expected and (failed or step.expected != step.seen):
+        yield from field("  expected", (cut(step.expected), "" if failed else "muted"), width)
     if step.seen:
-        yield from field("  seen", (step.seen, "fail" if step.ok is False else "muted"), width)
+        yield from field("  seen", (cut(step.seen), "fail" if failed else "muted"), width)
+
+
+def _rule(id: str, brief: bool) -> Text:
+    from meshwatch.spec.register import all_rules
+
+    if (rule := all_rules().get(id)) is None:  # Another release may have recorded it.
+        return line((id, "muted"))
+    level = rule.level + ", forbidden" * rule.forbidden
+    return line(
+        styled.section_links([rule.section]), (f" {id}" + f" ({level})" * (not brief), "muted")
+    )

@@ -8,30 +8,31 @@ from rich.text import Text
 
 from meshwatch.model.result import Status
 from meshwatch.model.text import clock_time
-from meshwatch.model.timeline import Marker, Run, flaps
+from meshwatch.model.timeline import Marker, Run, flaps, stored_order
 from meshwatch.store.history import History
-from meshwatch.tui import ink
-from meshwatch.tui.ink import BLANK, line
-from meshwatch.tui.lines import Entry
+from meshwatch.tui import styled
+from meshwatch.tui.styled import BLANK, line
+from meshwatch.tui.widgets import ListEntry
 
 PAGE = 100
 OLDER = "older"
 """The key of the entry that asks for another page."""
 
 
-class RunFace(NamedTuple):
+class RunLine(NamedTuple):
     run: Run
 
     def draw(self, width: int) -> Text:
         run = self.run
-        nodes = f"on {', '.join(run.red_nodes)}: " if run.red_nodes else ""
+        unnamed = any(node not in run.detail for node in run.red_nodes)
+        nodes = f"on {', '.join(run.red_nodes)}: " * unnamed
         return line(
             (f"{clock_time(run.at)} ", "muted"),
-            (f"{run.status.glyph} {run.status:<5}", ink.tone(run.status)),
-            (f" {ink.took(run.duration_ms):>7}  ", "muted"),
+            (f"{run.status.glyph} {run.status:<5}", styled.tone(run.status)),
+            (f" {styled.took(run.duration_ms):>7}  ", "muted"),
             ("drift " * run.drifted, "warn.strong"),
             ("broker disturbed · " * (run.disturbed and run.status.is_red), "warn"),
-            (nodes + run.detail, "muted" if run.status is Status.PASS else ""),
+            (styled.shortened(nodes + run.detail), "muted" if run.status is Status.PASS else ""),
         )
 
 
@@ -50,7 +51,7 @@ class Chart(NamedTuple):
         return line(*(_bar(it, slowest) for it in shown))
 
 
-class Timeline:
+class CheckTimeline:
     """Reads the history, so make it in a thread. Its cost does not grow with the history."""
 
     def __init__(self, history: History, id: str, marker: Marker | None, pages: int) -> None:
@@ -60,34 +61,37 @@ class Timeline:
         self._older_reds = [run for run in reds if run.id < self.runs[0].id]
         self._markers = history.markers()
         self._marker = marker
-        since = marker.at if marker else 0
-        self._tally = history.tally(id, since)
-        self._latency = history.latency(id, since)
+        after = marker.after_run if marker else 0
+        self._tally = history.tally(id, 0, after)
+        self._latency = history.latency(id, after=after)
         self._before = history.latencies_before(marker).get(id) if marker else None
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[ListEntry]:
         if not self.runs:
-            yield Entry(None, line(("No run is recorded yet.", "muted")))
+            yield ListEntry(None, line(("No run is recorded yet.", "muted")))
             return
-        markers = [it for it in self._markers if not self._has_older or it.at >= self.runs[0].at]
+        oldest = self.runs[0].id if self._has_older else 0
+        markers = [it for it in self._markers if it.after_run >= oldest]
         merged: list[Run | Marker] = [*self.runs, *markers[-PAGE:]]
-        events = tuple(sorted(merged, key=lambda it: it.at))
-        yield from (Entry(None, text) for text in self._summary())
-        yield from (Entry(None, Chart(events, flags)) for flags in (True, False))
-        yield Entry(None, BLANK)
+        events = tuple(sorted(merged, key=stored_order))
+        yield from (ListEntry(None, text) for text in self._summary())
+        yield from (ListEntry(None, Chart(events, flags)) for flags in (True, False))
+        yield ListEntry(None, BLANK)
         for it in reversed(events):
-            yield Entry(it.id, RunFace(it)) if isinstance(it, Run) else Entry(None, _flag(it))
+            yield (
+                ListEntry(it.id, RunLine(it)) if isinstance(it, Run) else ListEntry(None, _flag(it))
+            )
         if self._has_older:
-            yield Entry(OLDER, line(("Show older runs…", "accent")))
+            yield ListEntry(OLDER, line(("Show older runs…", "accent")))
         if self._older_reds:
-            yield Entry(None, ink.heading("Older reds"))
-            yield from (Entry(run.id, RunFace(run)) for run in reversed(self._older_reds))
+            yield ListEntry(None, styled.heading("Older reds"))
+            yield from (ListEntry(run.id, RunLine(run)) for run in reversed(self._older_reds))
 
     def _summary(self) -> Iterator[Text]:
         flapping = flaps(run.status.is_red for run in self.runs if run.status is not Status.SKIP)
         tally = str(self._tally), "fail.strong" if self._tally.failed else "bold"
-        yield ink.joined([tally, ("flapping", "warn.strong") if flapping else None])
-        now = "no pass to time" if self._latency is None else f"median {ink.took(self._latency)}"
+        yield styled.joined([tally, ("flapping", "warn.strong") if flapping else None])
+        now = "no pass to time" if self._latency is None else f"median {styled.took(self._latency)}"
         before, ratio = self._before, None
         if not (self._marker and before and 0 < before < math.inf):
             yield line(now)
@@ -95,19 +99,19 @@ class Timeline:
         if self._latency is not None:
             times = self._latency / before
             ratio = f"×{times:.1f}", "warn.strong" if times >= 1.5 else "muted"
-        yield ink.joined([now, ratio, f'{ink.took(before)} before "{self._marker.text}"'])
+        yield styled.joined([now, ratio, f'{styled.took(before)} before "{self._marker.text}"'])
 
 
 def _bar(event: Run | Marker, slowest: float) -> tuple[str, str]:
     if isinstance(event, Marker):
         return "│", "accent"
     if event.status is Status.PASS:
-        return ink.bar(event.duration_ms / slowest * 0.6), "warn" if event.drifted else "pass"
-    return "█" if event.status.is_red else "·", ink.tone(event.status)
+        return styled.bar(event.duration_ms / slowest * 0.6), "warn" if event.drifted else "pass"
+    return "█" if event.status.is_red else "·", styled.tone(event.status)
 
 
 def _flag(marker: Marker) -> Text:
-    automatic = " (automatic)" * marker.automatic
+    automatic = " (automatic)" * (marker.automatic and marker.restarts)
     return line(
         (f"{clock_time(marker.at)} ", "muted"), (f"⚑ {marker.text}", "accent"), (automatic, "muted")
     )

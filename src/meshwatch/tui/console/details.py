@@ -11,7 +11,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Footer, Static
 
 from meshwatch.console.draft import Draft
-from meshwatch.console.lines import Line
+from meshwatch.console.lines import TranscriptLine
 from meshwatch.model.text import printable
 from meshwatch.protocol.jsontext import parse_object
 
@@ -31,7 +31,7 @@ class LineDetails(ModalScreen[Draft | None]):
         Binding("c", "copy", "copy"),
     ]
 
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: TranscriptLine) -> None:
         super().__init__()
         self._line = line
         self._envelope = parse_object(line.body) if line.signature else None

@@ -34,8 +34,8 @@ class Toggle(Checkbox):
         return "X" if self.value else " "
 
 
-class Editor(TextArea):
-    async def _on_paste(self, event: Paste) -> None:
+class BodyEditor(TextArea):
+    def on_paste(self, event: Paste) -> None:
         # Textual would print a pasted escape sequence raw. As JSON it means the same escaped.
         lines = event.text.replace("\t", "  ").removeprefix("\ufeff").replace("\r\n", "\n")
         event.text = printable(lines.replace("\r", "\n"), lines=True)
@@ -64,7 +64,7 @@ class DraftForm(Vertical):
         with Horizontal(id="reference-row"):
             yield Label(id="reference-label")
             yield PlainInput(id=Field.REFERENCE, compact=True)
-        yield Editor(id=Field.BODY, soft_wrap=True)
+        yield BodyEditor(id=Field.BODY, soft_wrap=True)
         with Horizontal():
             for name in _SWITCHES:
                 yield Toggle(name, id=name, compact=True)
@@ -132,7 +132,7 @@ class DraftForm(Vertical):
 
     def _typed(self) -> Draft:
         address, reference = (self._input(it).value for it in (Field.ADDRESS, Field.REFERENCE))
-        return Draft(self.preset, address, reference, self.query_one(Editor).text)
+        return Draft(self.preset, address, reference, self.query_one(BodyEditor).text)
 
     def _fill(self, draft: Draft) -> None:
         self.preset, shape = draft.preset, PRESETS[draft.preset]
@@ -146,7 +146,7 @@ class DraftForm(Vertical):
             self._input(field).placeholder = _HINTS.get(label or "", "")
             self._input(field).display = label is not None
         self.query_one("#reference-row").display = shape.reference is not None
-        editor = self.query_one(Editor)
+        editor = self.query_one(BodyEditor)
         editor.load_text(draft.body)
         editor.border_title = f"{shape.body} (JSON)"
         editor.display = shape.body is not None

@@ -13,7 +13,7 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from meshwatch.console.lines import Line, Signature
+from meshwatch.console.lines import Signature, TranscriptLine
 from meshwatch.console.transcript import Page
 from meshwatch.model.text import clock_time, counted
 
@@ -22,7 +22,7 @@ MAX_ROWS = 3
 _SIGNATURE_TONES = {None: "plain", Signature.VERIFIED: "good", Signature.UNSIGNED: "doubt"}
 _EMPTY = "Nothing sent yet."
 
-Row = list[tuple[str, str]]
+Pieces = list[tuple[str, str]]
 """Pieces of text, each with its tone."""
 
 
@@ -41,7 +41,7 @@ class TranscriptLog(ScrollView, can_focus=True):
     ]
 
     class Opened(Message):
-        def __init__(self, line: Line) -> None:
+        def __init__(self, line: TranscriptLine) -> None:
             super().__init__()
             self.line = line
 
@@ -51,7 +51,7 @@ class TranscriptLog(ScrollView, can_focus=True):
         self.following = True
         self._cursor: int | None = None
         """A line's number. None rests on the newest."""
-        self._rows: dict[int, list[Row]] = {}
+        self._rows: dict[int, list[Pieces]] = {}
         self._tops = [0]
         self._width = 0
 
@@ -155,7 +155,7 @@ class TranscriptLog(ScrollView, can_focus=True):
         return self._tops[max(number - self.page.first, 0)]
 
 
-def _lay_out(line: Line, width: int) -> list[Row]:
+def _lay_out(line: TranscriptLine, width: int) -> list[Pieces]:
     lead = [(f"{clock_time(line.at)[-8:]} ", "faint")]
     if line.simulated:
         lead.append(("sim ", "doubt"))

@@ -28,8 +28,8 @@ from meshwatch.reports.text import describe_target
 from meshwatch.tui.console.details import LineDetails
 from meshwatch.tui.console.form import DraftForm, Toggle
 from meshwatch.tui.console.log import TranscriptLog
-from meshwatch.tui.dialogs.confirm import Confirm
-from meshwatch.tui.ink import line
+from meshwatch.tui.dialogs.confirm import ConfirmDialog
+from meshwatch.tui.styled import line
 
 _REPAINT_SECONDS = 0.2
 _CLOSE_SECONDS = CLEAN_UP_SECONDS + 3
@@ -40,7 +40,7 @@ class ConsoleScreen(ModalScreen[None]):
     """Modal, so that the app's own keys rest while it is open. Installed, it keeps its draft,
     transcript and key when it is left; unmounted, it removes what it registered."""
 
-    CSS_PATH = "screen.tcss"
+    CSS_PATH: ClassVar = ["../dialogs/dialogs.tcss", "screen.tcss"]
     AUTO_FOCUS = "#preset"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+s", "send", "send", priority=True),
@@ -177,7 +177,7 @@ class ConsoleScreen(ModalScreen[None]):
             self.form.blame(None)
             self._tell("Loaded. It goes from the console's own key, with a new id and time.")
 
-    def _question(self, draft: Draft, messages: list[Outgoing]) -> Confirm:
+    def _question(self, draft: Draft, messages: list[Outgoing]) -> ConfirmDialog:
         what = [f"{brief(it.envelope['type'], 20)} on {brief(it.subject, 100)}" for it in messages]
         if names_a_handle(draft):  # Its key is not known yet.
             what[0] = f"{messages[0].envelope['type']} to {brief(draft.address, 100)}"
@@ -187,7 +187,7 @@ class ConsoleScreen(ModalScreen[None]):
             ", ".join(it for it in ("unsigned", "altered", "twice") if getattr(draft, it)),
         ]
         title = f"Send live to {brief(self.probe.target.name, 40)}?"
-        return Confirm(title, " · ".join(filter(None, lines)), "Send")
+        return ConfirmDialog(title, " · ".join(filter(None, lines)), "Send")
 
     def _answered(self, draft: Draft, agreed: bool | None) -> None:
         if agreed:

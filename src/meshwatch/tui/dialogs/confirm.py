@@ -6,10 +6,11 @@ from textual.containers import Horizontal, Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Button, Label
 
-from meshwatch.tui.ink import line
+from meshwatch.tui.styled import line
 
 
-class Confirm(ModalScreen[bool]):
+class ConfirmDialog(ModalScreen[bool]):
+    CSS_PATH = "dialogs.tcss"
     AUTO_FOCUS = "#cancel"
     BINDINGS = [  # noqa: RUF012
         Binding("escape", "dismiss(False)"),

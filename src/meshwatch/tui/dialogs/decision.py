@@ -15,13 +15,13 @@ from textual.widgets import Button, Label, OptionList, RadioButton, RadioSet
 
 from meshwatch.model.errors import InputError
 from meshwatch.tui.dialogs.prompt import PlainInput
-from meshwatch.tui.ink import line
+from meshwatch.tui.styled import line, shortened
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Choice(Generic[T]):
+class OfferedChange(Generic[T]):
     change: T
     label: str
     chosen: bool
@@ -29,7 +29,7 @@ class Choice(Generic[T]):
 
 
 # Textual's own boxes and radio buttons show their state by colour alone. These two also by shape.
-class Ticks(OptionList):
+class TickList(OptionList):
     BINDINGS = [Binding("space", "select")]  # noqa: RUF012
 
     def __init__(self, labels: Sequence[str], ticked: set[int]) -> None:
@@ -42,12 +42,18 @@ class Ticks(OptionList):
         self.replace_option_prompt_at_index(at, self._prompt(at))
 
     def _prompt(self, at: int) -> Text:
-        return line("[x] " if at in self.ticked else "[ ] ", self._labels[at], limit=200)
+        return line("[x] " if at in self.ticked else "[ ] ", shortened(self._labels[at]), limit=200)
 
 
 class Radio(RadioButton):
     def render(self) -> Content:
         return Content(f"({'•' if self.value else ' '}) {self.label}")
+
+
+class ReasonInput(PlainInput):
+    """Cancel comes next on the screen, and Tab and Enter there would throw the reason away."""
+
+    BINDINGS = [Binding("tab", "app.focus('record')")]  # noqa: RUF012
 
 
 class DecisionDialog(ModalScreen[str | None], Generic[T]):
@@ -57,14 +63,15 @@ class DecisionDialog(ModalScreen[str | None], Generic[T]):
     refuses with InputError, which leaves the dialog open with all that was typed.
     """
 
+    CSS_PATH = "dialogs.tcss"
     AUTO_FOCUS = "#cancel"
-    BINDINGS = [Binding("escape", "cancel")]  # noqa: RUF012
+    BINDINGS = [Binding("escape", "cancel"), Binding("left,right", "other_button")]  # noqa: RUF012
 
     def __init__(
         self,
         title: str,
         note: str,
-        choices: Sequence[Choice[T]],
+        choices: Sequence[OfferedChange[T]],
         record: Callable[[list[T], str | None, str], str],
         rulings: Sequence[str] = (),
     ) -> None:
@@ -72,9 +79,9 @@ class DecisionDialog(ModalScreen[str | None], Generic[T]):
         self._heading, self._note = title, note
         self._choices, self._record, self._rulings = choices, record, rulings
         ticked = {at for at, choice in enumerate(choices) if choice.chosen}
-        self._list = Ticks([choice.label for choice in choices], ticked)
+        self._list = TickList([choice.label for choice in choices], ticked)
         self._ruling = RadioSet(*(Radio(it, compact=True) for it in rulings), compact=True)
-        self._reason = PlainInput(placeholder="why, for whoever reviews this", compact=True)
+        self._reason = ReasonInput(placeholder="why, for whoever reviews this", compact=True)
         self._problem = Label(id="problem")
 
     def compose(self) -> ComposeResult:
@@ -87,7 +94,7 @@ class DecisionDialog(ModalScreen[str | None], Generic[T]):
             yield Horizontal(Label("Reason"), self._reason, classes="field")
             yield self._problem
             with Horizontal(classes="buttons"):
-                yield Label("tab moves · space selects", classes="note")
+                yield Label("tab moves · space selects · esc cancels", classes="note")
                 yield Button("Cancel", id="cancel", compact=True)
                 yield (record := Button("Record", id="record", compact=True))
                 record.active_effect_duration = 0  # It ignores Enter for as long as that lasts.
@@ -96,18 +103,36 @@ class DecisionDialog(ModalScreen[str | None], Generic[T]):
         if self.is_current:
             self.dismiss(None)
 
+    def action_other_button(self) -> None:
+        if isinstance(self.focused, Button):
+            self.query_one("#record" if self.focused.id == "cancel" else "#cancel").focus()
+
     async def on_button_pressed(self, pressed: Button.Pressed) -> None:
-        if pressed.button.id == "cancel" or not self.is_current:
+        if pressed.button.id == "cancel":
             self.action_cancel()
+        else:
+            await self._submit()
+
+    async def on_input_submitted(self) -> None:
+        await self._submit()
+
+    async def _submit(self) -> None:
+        if not self.is_current:
             return
         chosen = [self._choices[at].change for at in sorted(self._list.ticked)]
         ruled = self._ruling.pressed_index if self._rulings else -1
         ruling = self._rulings[ruled] if ruled >= 0 else None
         try:
             if not chosen:
-                raise InputError("nothing is selected")
+                raise InputError("nothing is selected: Space selects")
             said = await asyncio.to_thread(self._record, chosen, ruling, self._reason.value)
         except InputError as error:
             self._problem.update(line(str(error)))
+            if not chosen:
+                self._list.focus()
+            elif self._rulings and ruling is None:
+                self._ruling.focus()
+            elif not self._reason.value.strip():
+                self._reason.focus()
         else:
             self.dismiss(said)

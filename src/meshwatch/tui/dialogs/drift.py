@@ -2,9 +2,9 @@
 
 from meshwatch.model.errors import InputError
 from meshwatch.model.result import Result
-from meshwatch.model.text import counted
 from meshwatch.snapshots.folder import accept, load_snapshots
-from meshwatch.tui.dialogs.decision import Choice, DecisionDialog
+from meshwatch.tui.dialogs.decision import DecisionDialog, OfferedChange
+from meshwatch.tui.row_state import drift_words
 from meshwatch.tui.source import Source
 
 
@@ -15,7 +15,7 @@ def drift_dialog(source: Source) -> DecisionDialog[Result]:
         raise InputError("no wire snapshots are in use: start with --snapshots DIR")
     shown = load_snapshots(folder)
     choices = [
-        Choice(result, f"{result.id:<4} {drift.where}: {drift.seen}", chosen=False)
+        OfferedChange(result, f"{result.id:<4} {drift_words(drift)}", chosen=False)
         for row in board.rows.values()
         if (result := row.result) and row.finished is not None and result.drift
         if (drift := shown.drift(result))
@@ -28,8 +28,8 @@ def drift_dialog(source: Source) -> DecisionDialog[Result]:
 
     return DecisionDialog(
         f"Accept drift on {board.target.name}",
-        f"{counted(len(choices), 'check')} drifted. Each that you select gets another legal "
-        "history beside its earlier ones, which needs a reason.",
+        "The exchange of each that you select is recorded as lawful, beside any earlier ones. "
+        "That needs a reason.",
         choices,
         record,
     )

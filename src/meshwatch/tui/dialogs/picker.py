@@ -9,20 +9,21 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 
 from meshwatch.tui.dialogs.prompt import PlainInput
-from meshwatch.tui.ink import line
-from meshwatch.tui.lines import Entry, Lines, Rows
+from meshwatch.tui.styled import line
+from meshwatch.tui.widgets import LineView, ListEntry, RowList
 
 
-class Command(NamedTuple):
+class PaletteCommand(NamedTuple):
     name: str
     about: str
     run: Callable[[], object]
 
 
-class Picker(ModalScreen[Command | None]):
+class PickerDialog(ModalScreen[PaletteCommand | None]):
     """Textual's palette searches in the background, so a quick Enter there runs the best match
     for what was typed a moment before. Here that could be a fault."""
 
+    CSS_PATH = "dialogs.tcss"
     BINDINGS = [  # noqa: RUF012
         Binding("escape", "dismiss(None)", priority=True),
         Binding("enter", "pick", priority=True),
@@ -32,11 +33,11 @@ class Picker(ModalScreen[Command | None]):
         ),
     ]
 
-    def __init__(self, commands: Sequence[Command], example: str) -> None:
+    def __init__(self, commands: Sequence[PaletteCommand], example: str) -> None:
         super().__init__()
         self._commands = commands
         self._input = PlainInput(placeholder=example, compact=True)
-        self._rows = Rows("commands")
+        self._rows = RowList("commands")
         self._listed_for: str | None = None
 
     def compose(self) -> ComposeResult:
@@ -49,7 +50,7 @@ class Picker(ModalScreen[Command | None]):
     def on_input_changed(self) -> None:
         self._narrow()
 
-    async def on_lines_clicked(self, _: Lines.Clicked) -> None:
+    async def on_line_view_clicked(self, _: LineView.Clicked) -> None:
         await self.action_pick()
 
     async def action_step(self, lines: int) -> None:
@@ -60,7 +61,7 @@ class Picker(ModalScreen[Command | None]):
     async def action_pick(self) -> None:
         await self._input.typed()
         self._narrow()
-        if isinstance(command := self._rows.current, Command):
+        if isinstance(command := self._rows.current, PaletteCommand):
             self.dismiss(command)
 
     def _narrow(self) -> None:
@@ -70,8 +71,8 @@ class Picker(ModalScreen[Command | None]):
         words = self._listed_for.lower().split()
         found = [it for it in self._commands if _holds(f"{it.name} {it.about}", words)]
         found.sort(key=lambda it: (not _holds(it.name, words), not _begins(it.name, words)))
-        entries = [Entry(it, line(it.name, (f"  {it.about}", "muted"))) for it in found]
-        self._rows.enter(entries or [Entry(None, line(("Nothing matches.", "muted")))])
+        entries = [ListEntry(it, line(it.name, (f"  {it.about}", "muted"))) for it in found]
+        self._rows.enter(entries or [ListEntry(None, line(("Nothing matches.", "muted")))])
         self._rows.go_to(found[0] if found else None)
 
 

@@ -25,7 +25,8 @@ class PlainInput(Input):
         return self.value
 
 
-class Prompt(ModalScreen[str | None]):
+class PromptDialog(ModalScreen[str | None]):
+    CSS_PATH = "dialogs.tcss"
     BINDINGS = [  # noqa: RUF012
         Binding("escape", "dismiss(None)", priority=True),
         Binding("enter", "submit", priority=True),

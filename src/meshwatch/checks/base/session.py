@@ -1,0 +1,108 @@
+"""All that the runs against one target share."""
+
+import asyncio
+from functools import cached_property
+
+from meshwatch.checks.base.spare_links import SpareLinks
+from meshwatch.model.errors import Missing, Unusable
+from meshwatch.model.mesh import MeshFacts, Server
+from meshwatch.model.mesh_clock import MeshClock
+from meshwatch.model.target import Target
+from meshwatch.protocol import subjects
+from meshwatch.protocol.credentials import Credential
+from meshwatch.protocol.keys import KeyPair
+from meshwatch.spec.rule import Rule
+from meshwatch.store import places, secrets
+from meshwatch.store.journal import Journal
+from meshwatch.store.keyring import Keyring
+from meshwatch.wire.tls import tls_context
+
+# A marker proves a drop only if handling is in order, and real servers have slow paths. So an
+# effect that is 1 s late is looked for in every run, and one that is 10 s late in a loop.
+SHORT_LOOK, LONG_LOOK = 1.25, 10.5
+_AT_WORK_AT_ONCE = 12
+_MOST_KEY_SETS = 12
+
+
+class Session:
+    """Secret files are read at each use, so that a rotated one is picked up."""
+
+    def __init__(self, target: Target, *, looping: bool = False) -> None:
+        self.target = target
+        self.looping = looping
+        self.second_look = LONG_LOOK if looping else SHORT_LOOK
+        """Seconds for which what a forgery could have changed must stay as it was."""
+        self.waived: frozenset[str] = frozenset()
+        """Forbidden rules that the operator lives with. Breaking one cuts no second look short."""
+        self.spare_links = SpareLinks()
+        self.turns = asyncio.Semaphore(_AT_WORK_AT_ONCE)
+        self.lease_queue = asyncio.Lock()
+        self.clock = MeshClock()
+        self.tls = tls_context(target)
+        self.facts = MeshFacts(target.dialect, "setting") if target.dialect else MeshFacts()
+        self.urls = list(target.urls)
+        self.servers: dict[str, Server] = {}
+        """The broker last seen at each address."""
+        self.down: set[str] = set()
+        """Addresses whose last connection failed; they are tried last."""
+
+    @cached_property
+    def keyring(self) -> Keyring:
+        return Keyring(self.target)
+
+    @cached_property
+    def journal(self) -> Journal:
+        return Journal(places.mesh_dir(self.target))
+
+    def credential(self) -> Credential:
+        if self.target.creds is None:
+            raise Missing("needs a credential: set MESH_CREDS_FILE, or run `meshwatch enroll`")
+        return secrets.read_credential(self.target.creds)
+
+    def exemption(self, rule: Rule) -> str | None:
+        """Why `rule` does not bind this mesh, if it does not."""
+        facts = self.facts
+        if rule.wires and facts.dialect.name not in rule.wires:
+            return f"the mesh speaks wire {facts.dialect.name}"
+        if rule.is_later_than(facts.specification):
+            return f"the mesh keeps version {facts.specification} of the specification"
+        if rule.part in self.target.lacks or facts.parts.get(rule.part) is False:
+            return f"the mesh has no {rule.part}"
+        return None
+
+    def identity(self) -> KeyPair:
+        """Possibly the operator's real agent: it may sign, and nothing else."""
+        if self.target.identity is None:
+            raise Missing("needs an enrolled identity: set MESH_IDENTITY_FILE")
+        return secrets.read_identity(self.target.identity)
+
+    def identities(self, check: str, count: int) -> list[KeyPair]:
+        """The keys to lease a check's from. The server keeps a marker for each key that it has
+        known, so without a pool a check has its own, and uses as few as it can."""
+        names = (f"{check}-identity-{number}" for number in range(_MOST_KEY_SETS * count))
+        return self.pool(count) or list(map(self.keyring.derive, names))
+
+    def pool(self, count: int) -> list[KeyPair] | None:
+        """The enrolled keys, or None if the credential covers any key."""
+        if self.target.creds is None:
+            return None
+        credential = self.credential()
+
+        def hears(key: KeyPair) -> bool:
+            return credential.permits("subscribe", subjects.inbox(key.public))
+
+        if self.target.agents is None:
+            if hears(KeyPair.generate()):
+                return None
+            raise Missing(
+                "the credential lacks a grant to subscribe mesh.agent.*.inbox, so it needs a pool "
+                "of keys: run `meshwatch enroll`, or set MESH_CONFORMANCE_AGENTS_FILE"
+            )
+        spared = self.identity().public if self.target.identity else None
+        listed = [key for key in secrets.read_pool(self.target.agents) if key.public != spared]
+        usable = [key for key in listed if hears(key)]
+        if listed and not usable:
+            raise Unusable(f"the credential covers none of the keys in {self.target.agents}")
+        if len(usable) < count:
+            raise Missing(f"needs {count} enrolled keys; {self.target.agents} has {len(usable)}")
+        return usable

@@ -1,0 +1,1 @@
+"""Runs one check: prerequisites, leases, the deadline, the outcome and clean-up."""

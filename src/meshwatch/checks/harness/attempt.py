@@ -1,0 +1,162 @@
+"""One run of one check: prerequisites, body, clean-up, and the status that all that earns."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+
+from meshwatch.checks.base.access import Access
+from meshwatch.checks.base.session import Session
+from meshwatch.checks.base.steps import Violation
+from meshwatch.checks.check import Check
+from meshwatch.checks.context import Context
+from meshwatch.checks.harness.cleanup import Cleaned, undo
+from meshwatch.checks.harness.leases import lease, note_spending, take_turn
+from meshwatch.checks.harness.nodes import merge_nodes
+from meshwatch.checks.harness.outcome import (
+    Outcome,
+    not_run,
+    outcome_in_context,
+    outcome_of,
+    with_failed_steps,
+)
+from meshwatch.model.errors import Missing, Unusable
+from meshwatch.model.result import Cause, Result, Status, UnderTest
+from meshwatch.model.text import counted
+from meshwatch.spec.register import rules_of
+from meshwatch.wire import errors
+
+_CANCELLED = Outcome(Status.ERROR, "cancelled", Cause.CANCELLED)
+
+
+async def attempt(check: Check, session: Session, cancel: asyncio.Event | None = None) -> Result:
+    """Run `check` once. Setting `cancel` ends it early, with its clean-up and partial trace."""
+    cancel = cancel or asyncio.Event()
+    if not (check.per_node and len(session.urls) > 1):
+        return await _attempt_at(check, session, None, cancel)
+    urls = list(session.urls)
+    results = await asyncio.gather(*(_attempt_at(check, session, url, cancel) for url in urls))
+    return merge_nodes(dict(zip(urls, results, strict=True)), session.servers)
+
+
+def obstacle(check: Check, session: Session) -> Outcome | None:
+    """Why `check` cannot run, as far as can be told without touching the mesh."""
+    try:
+        for need in check.needs:
+            need.verify(session)
+        if check.keys:
+            session.pool(check.keys)
+    except (Missing, Unusable) as error:
+        return replace(outcome_of(error), detail=session.target.in_own_terms(str(error)))
+    return None
+
+
+async def _attempt_at(
+    check: Check, session: Session, url: str | None, cancel: asyncio.Event
+) -> Result:
+    with ExitStack() as leases:
+        outcome, keys = obstacle(check, session), None
+        try:
+            keys = None if outcome else await lease(check, session, leases, cancel)
+        except Exception as error:
+            outcome = outcome_of(error)
+        end_turn = (lambda: None) if keys is None else await take_turn(check, session, leases)
+        if keys is None or cancel.is_set():
+            outcome, keys = outcome or _CANCELLED, []
+        began = time.time()
+        context = Context(check, session, url, list(keys), leases)
+        try:
+            async with context:
+                outcome = outcome or await _run_body(check, context, cancel, end_turn)
+                # Agents stop first, or they could register again behind the clean-up.
+                await context.resources.aclose()
+        except Exception as error:
+            outcome = outcome_of(error)
+        finally:
+            cleaned = await _clean_up(context)
+            note_spending(check, session, keys, context.tap.messages)
+    assert outcome is not None
+    context.audit.conclude(context, rules_of(check.id))
+    outcome = with_failed_steps(outcome, context)
+    if context.tap.dropped:
+        context.remark(f"{counted(context.tap.dropped, 'later message')} did not fit the evidence")
+    if failed := cleaned.failed:
+        throttled = len(cleaned.throttled) == len(failed)
+        cause, left = Cause.THROTTLED if throttled else Cause.CLEANUP, "; ".join(failed)
+        context.add_step("clean-up leaves nothing", False, "all removed", left, None, cause)
+        if outcome.status is Status.PASS and throttled:
+            outcome = outcome_of(cleaned.throttled[0])  # The journal keeps it for later.
+        elif outcome.status is Status.PASS:
+            outcome = Outcome(Status.ERROR, f"clean-up failed: {failed[0]}", Cause.CLEANUP)
+    reached = {step.rule for step in context.steps}
+    detail = session.target.in_own_terms(context.tap.scrub(outcome.detail))
+    return replace(
+        not_run(check, replace(outcome, detail=detail)),
+        at=began,
+        duration_ms=context.tap.elapsed_ms,
+        steps=tuple(context.steps),
+        messages=tuple(context.tap.messages),
+        builds=_builds(context),
+        cases=context.cases,
+        sent=context.tap.sent,
+        unreached=tuple(rule.id for rule in rules_of(check.id) if rule.id not in reached),
+    )
+
+
+async def _run_body(
+    check: Check, context: Context, cancel: asyncio.Event, end_turn: Callable[[], None]
+) -> Outcome:
+    async def whole() -> str:
+        try:
+            held = await check.body(context)
+        except (Violation, errors.BadAnswer):
+            await context.look_again()  # Or a known failure would hide a late forbidden one.
+            raise
+        end_turn()
+        await context.look_again()
+        return held
+
+    body = asyncio.ensure_future(whole())
+    cancelled = asyncio.ensure_future(cancel.wait())
+    seconds = check.deadline + context.session.second_look
+    try:
+        await asyncio.wait([body, cancelled], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        finished = body.done()
+    finally:
+        cancelled.cancel()
+        await context.tap.wind_down(body)
+    error = None if body.cancelled() else body.exception()
+    if not finished:
+        awaited = f" while waiting for {context.tap.interrupted}" if context.tap.interrupted else ""
+        if cancel.is_set():
+            context.remark(f"cancelled{awaited}")
+            return replace(_CANCELLED, detail=f"cancelled{awaited}")
+        detail = f"ran out of its {context.check.deadline:g} s{awaited}"
+        context.add_step("the check ends in time", False, "a verdict", detail, None, Cause.SILENCE)
+        return Outcome(Status.ERROR, detail, Cause.SILENCE)
+    if error is not None:
+        return await outcome_in_context(error, context)
+    if any(step.ok is not None for step in context.steps):
+        return Outcome(Status.PASS, body.result())
+    untested = (step.requirement for step in context.steps if step.cause is Cause.MISSING)
+    if why := next(untested, None):
+        return Outcome(Status.SKIP, why, Cause.MISSING)
+    return Outcome(Status.ERROR, "the check asserted nothing", Cause.BUG, "meshwatch")
+
+
+async def _clean_up(context: Context) -> Cleaned:
+    if not context.held:
+        return Cleaned()
+    async with Access(context.session, context.tap) as access:
+        return await undo(access, reversed(context.held))
+
+
+def _builds(context: Context) -> dict[str, str]:
+    builds = {}
+    if versions := sorted({link.server.version for link in context.links}):
+        builds[UnderTest.BROKER.value] = f"nats-server {', '.join(versions)}"
+    if context.check.under_test is UnderTest.SERVICE and context.tap.messages:
+        facts = context.session.facts
+        builds[UnderTest.SERVICE.value] = facts.release or f"wire {facts.dialect.name}"
+    return builds | context.builds

@@ -1,0 +1,121 @@
+"""Which status each way of ending earns, and who is to blame."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from meshwatch.checks.base.steps import Violation
+from meshwatch.checks.check import Check
+from meshwatch.checks.context import Context
+from meshwatch.model.errors import Missing, Unusable, describe_mishap
+from meshwatch.model.result import Cause, Result, Status
+from meshwatch.model.text import brief, counted
+from meshwatch.wire import errors
+
+_GRAVEST_FIRST = (Cause.FORBIDDEN, Cause.LOST, Cause.VIOLATION)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    detail: str
+    cause: Cause | None = None
+    part: str | None = None
+    retry_after: float | None = None
+
+
+def not_run(check: Check, outcome: Outcome) -> Result:
+    """The result of a check that was kept from running."""
+    return Result(
+        id=check.id,
+        suite=check.suite,
+        title=check.title,
+        status=outcome.status,
+        detail=brief(outcome.detail, 600),
+        sections=check.sections,
+        under_test=check.under_test,
+        at=time.time(),
+        duration_ms=0.0,
+        cause=outcome.cause,
+        part=(outcome.part or check.part) if outcome.status.is_red else None,
+        retry_after=outcome.retry_after,
+    )
+
+
+def outcome_of(error: BaseException) -> Outcome:
+    detail = str(error)
+    match error:
+        case Violation(forbidden=forbidden, step=step, part=part):
+            cause = Cause.FORBIDDEN if forbidden else step.cause or Cause.VIOLATION
+            return Outcome(Status.FAIL, detail, cause, part)
+        case errors.Silence(part=part):
+            return Outcome(Status.FAIL, detail, Cause.SILENCE, part)
+        case errors.BadAnswer(part=part) | errors.Refused(part=part):
+            return Outcome(Status.FAIL, detail, Cause.VIOLATION, part)
+        case errors.Throttled(retry_after=wait):
+            return Outcome(Status.SKIP, f"throttled: {detail}", Cause.THROTTLED, retry_after=wait)
+        case Missing() | errors.NotGranted():
+            return Outcome(Status.SKIP, detail, Cause.MISSING)
+        case Unusable(part=part):
+            return Outcome(Status.NOT_VALIDATED, detail, Cause.UNUSABLE, part)
+        case errors.WireError(part=part):
+            return Outcome(Status.ERROR, detail, Cause.UNREACHABLE, part)
+    return Outcome(Status.ERROR, describe_mishap(error), Cause.BUG, "meshwatch")
+
+
+async def outcome_in_context(error: BaseException, context: Context) -> Outcome:
+    """The outcome that `error` earns once the brokers have been asked, recorded as a step."""
+    if isinstance(error, errors.Silence):
+        error = await _underlying(error, context)
+    if isinstance(error, Violation | errors.BadAnswer):
+        with context.apart():
+            raise error
+        if not context.violations:  # It broke an advisory rule, and yet ended the check.
+            return outcome_of(error)
+        return outcome_of(context.violations[-1])
+    outcome = outcome_of(error)
+    if not outcome.status.is_red:
+        return outcome
+    rule = error.rule if isinstance(error, errors.Silence) else None
+    requirement = rule.text if rule else "the exchange completes"
+    context.add_step(requirement, False, "an answer", outcome.detail, rule, outcome.cause)
+    if rule is None or rule.forbidden:  # A silence lets nothing through, and must not read so.
+        return outcome
+    return replace(outcome, detail=f"{rule.broken}: {outcome.detail}")
+
+
+def with_failed_steps(ending: Outcome, context: Context) -> Outcome:
+    """However a run ended, it is as bad as its gravest failed step."""
+    failed = [step for step in context.steps if step.ok is False]
+    found = [outcome_of(violation) for violation in context.violations]
+    if not found and failed and ending.status is Status.PASS:
+        found = [outcome_of(Violation(f"it is not so that {failed[0].requirement}", failed[0]))]
+    if not found:
+        return ending
+    if ending.cause in (Cause.CANCELLED, Cause.THROTTLED, Cause.MISSING):
+        # So that excusing what failed does not pass what never ran.
+        context.add_step("the check runs to its end", False, "", ending.detail, None, ending.cause)
+    worst = max(found, key=lambda it: [it.cause is cause for cause in _GRAVEST_FIRST])
+    more = f" (and {counted(len(found) - 1, 'more failure')})" if len(found) > 1 else ""
+    return replace(worst, detail=worst.detail + more)
+
+
+async def _underlying(error: Exception, context: Context) -> Exception:
+    """A service is not to blame for a silence that a dead broker or a denial explains."""
+    ordinary = [link for link in context.links if not link.probing]
+    for link in ordinary:
+        if isinstance(link.failure, errors.NotGranted):
+            return link.failure
+    if not isinstance(error, errors.NoResponders):
+        for link in ordinary:
+            if link.lost:
+                return link.failure or error
+        with suppress(errors.NotGranted):
+            try:
+                await asyncio.gather(
+                    *(link.barrier() for link in ordinary if not link.closed.is_set())
+                )
+            except errors.Unreachable as unreachable:
+                return unreachable
+    return error

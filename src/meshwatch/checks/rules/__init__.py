@@ -1,0 +1,1 @@
+"""The checks of the register's rules, one for each area of the specification."""

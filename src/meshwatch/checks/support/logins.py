@@ -1,0 +1,61 @@
+"""Trying the broker's door with logins that it must refuse, and with ours."""
+
+from collections.abc import Mapping
+
+from meshwatch.checks.base.replies import Reply
+from meshwatch.checks.context import Context
+from meshwatch.checks.support.fences import DENIAL, denied_beside
+from meshwatch.model.errors import Unusable
+from meshwatch.model.result import Cause
+from meshwatch.protocol.credentials import Credential
+from meshwatch.protocol.keys import KeyPair
+from meshwatch.spec import rules
+from meshwatch.wire.errors import Refused, Unreachable
+
+Login = Credential | KeyPair | None
+
+
+async def try_login(ctx: Context, who: str, login: Login, longer_by: float = 0) -> Reply:
+    """Only an authorization error is a refusal. Any other failure ends the check as an error."""
+    ctx.tap.patience += longer_by
+    try:
+        await (await ctx.connect_as(who, login, probing=True)).barrier()
+    except Refused:
+        return Reply(False, DENIAL)
+    finally:
+        ctx.tap.patience -= longer_by
+    return Reply(True)
+
+
+async def expect_only_ours_admitted(
+    ctx: Context, strangers: Mapping[str, Login], longer_by: float = 0
+) -> None:
+    """Strangers first: an open door matters more than the state of our own credential."""
+    tried: dict[str, Reply] = {}
+    try:
+        for who, login in strangers.items():
+            tried[who] = await try_login(ctx, who, login, longer_by)
+    except Unreachable:
+        if not any(reply.accepted for reply in tried.values()):
+            raise
+    with denied_beside(ctx, rules.BROKER_ADMITS_ONLY_PROVEN_CREDENTIALS, tried):
+        await expect_ours_admitted(ctx)
+
+
+async def expect_refused(ctx: Context, who: str, login: Credential | KeyPair | None) -> None:
+    rule, reply = rules.BROKER_ADMITS_ONLY_PROVEN_CREDENTIALS, await try_login(ctx, who, login)
+    ctx.refused(rule, reply, codes={DENIAL}, control=Reply(True), about=who, part="broker")
+
+
+async def expect_ours_admitted(ctx: Context) -> None:
+    """The control. A refusal of our credential ends the check as not validated."""
+    rule = rules.BROKER_ADMITS_A_SOUND_CREDENTIAL
+    if ctx.target.creds is None:
+        ctx.untested(rule, "without a credential, a broker that refuses everyone passes too")
+        return
+    try:
+        with ctx.under(rule):
+            await (await ctx.connect("control", fresh=True)).barrier()
+    except Unusable as refusal:
+        ctx.add_step(rule.text, False, "admitted", refusal, rule, Cause.UNUSABLE)
+        raise

@@ -1,0 +1,84 @@
+"""`meshwatch fleet`."""
+
+import asyncio
+import json
+import sys
+from contextlib import closing, suppress
+from dataclasses import replace
+
+import click
+
+from meshwatch.checks.base.access import Access
+from meshwatch.checks.base.session import Session
+from meshwatch.checks.harness.survey import survey
+from meshwatch.cli.exits import Exit
+from meshwatch.cli.options import TargetChoice, choice, target_options
+from meshwatch.cli.terminal import say, warn
+from meshwatch.engine import clock
+from meshwatch.engine.options import LoopOptions
+from meshwatch.fleet.roll_call import RollCall
+from meshwatch.model.errors import InputError
+from meshwatch.model.facts import StoredFact
+from meshwatch.model.fleet import Fleet
+from meshwatch.model.target import Target
+from meshwatch.model.text import printable
+from meshwatch.model.timeline import Marker
+from meshwatch.reports.fleet import fleet_json, fleet_table
+from meshwatch.reports.structured import SCHEMA
+from meshwatch.store.history import existing_history
+from meshwatch.wire.errors import WireError
+from meshwatch.wire.tap import NoTap
+
+EXAMPLES = """\b
+Examples:
+  meshwatch fleet --target prod
+  meshwatch fleet --target prod --format json | jq .missing
+
+\b
+Exit: 0 listed, 2 bad usage or input, 3 the registry could not be read.
+"""
+
+
+@click.command("fleet", epilog=EXAMPLES)
+@target_options()
+@click.option("--format", "form", type=choice("text", "json"), default="text")
+def command(where: TargetChoice, form: str) -> None:
+    """Call the roll of your agents now. If some were not back after the last deploy, say who is."""
+    with where.opened() as target:
+        try:
+            fleet = asyncio.run(_call_roll(target))
+        except WireError as error:
+            warn(printable(f"no roll call: {error}"))
+            sys.exit(Exit.INCONCLUSIVE)
+    if form == "json":
+        say(json.dumps({"schema": SCHEMA, **fleet_json(fleet)}, indent=2))
+    else:
+        say(printable(fleet_table(fleet), lines=True))
+
+
+async def _call_roll(target: Target) -> Fleet:
+    session = Session(target)
+    await survey(session)
+    call, last = RollCall(session, clock.now, LoopOptions().settle), _unfinished(target)
+    if last:
+        call.resume(last.fact)
+        call.start_over(min(last.uptime, clock.now()) - last.fact.waited)
+    async with Access(session, NoTap(target.patience)) as access:
+        fleet = await call.take(access)
+    return (
+        replace(fleet, tasks=last.fact.tasks, tasks_before=last.fact.tasks_before)
+        if last
+        else fleet
+    )
+
+
+def _unfinished(target: Target) -> StoredFact | None:
+    """The latest roll call since the operator's marker, if it missed anyone."""
+    last = None
+    with suppress(InputError), closing(existing_history(target)) as history:
+        for entry in history.facts() if target.source != "lab" else ():
+            if isinstance(entry.fact, Fleet):
+                last = entry if entry.fact.missing else None
+            elif isinstance(entry.fact, Marker) and not entry.fact.automatic:
+                last = None
+    return last

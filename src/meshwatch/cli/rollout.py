@@ -1,0 +1,85 @@
+"""`meshwatch rollout`."""
+
+import time
+from pathlib import Path
+
+import click
+
+from meshwatch.cli.gating import (
+    carry_out,
+    format_option,
+    gate_options,
+    guarded_deploy,
+    report_rollout,
+    say_what_was_cleared,
+)
+from meshwatch.cli.options import Seconds, TargetChoice, choice
+from meshwatch.cli.terminal import warn
+from meshwatch.engine.deploy import DeployCommand
+from meshwatch.engine.options import LoopOptions
+from meshwatch.engine.selection import Selection
+from meshwatch.model.target import SETTINGS
+from meshwatch.model.timeline import Marker
+from meshwatch.reports.rollout import preparation
+
+EXAMPLES = """\b
+Examples:
+  meshwatch rollout --target prod --name "0.6.2" -- ./deploy.sh
+  meshwatch rollout --target prod --format markdown -- ./deploy.sh >> "$GITHUB_STEP_SUMMARY"
+  meshwatch rollout --lab -- meshwatch lab restart
+
+\b
+Exit: 0 proceed, 1 roll back, 2 bad usage or input, 3 hold. A deploy that fails never gives 0.
+"""
+_STDERR = 2
+
+
+@click.command("rollout", epilog=EXAMPLES, context_settings={"allow_interspersed_args": False})
+@click.argument("words", metavar="-- COMMAND [ARG]...", nargs=-1, required=True)
+@click.option("--name", "title", metavar="TEXT", help="For the marker.  [default: the command's]")
+@click.option(
+    "--max-outage",
+    type=Seconds(zero=True),
+    metavar="S",
+    help="Hold if a part of the mesh is away for longer during the deploy.",
+)
+@gate_options
+@click.option("--since", type=choice("marker"), hidden=True, expose_value=False)  # It always does.
+@format_option
+def command(
+    where: TargetChoice,
+    selection: Selection,
+    loop: LoopOptions,
+    timeout: float,
+    verbose: bool,
+    words: tuple[str, ...],
+    title: str | None,
+    max_outage: float | None,
+    form: str,
+) -> None:
+    """Find the mesh fit, run the deploy command, and judge what it did.
+
+    --timeout counts from the command's end. With a --format other than text, the command's
+    output goes to stderr.
+    """
+    # Its arguments may hold secrets, so they stay out of the name.
+    name = Marker.by_operator(Path(words[0]).name if title is None else title).text
+    deploy = DeployCommand(words, stdout=None if form == "text" else _STDERR)
+    began = time.monotonic()
+    with where.opened(selection.checks()) as target:
+        if where.lab:
+            deploy.variables[SETTINGS["lab_url"].variable] = str(target.lab_url)
+        guarded = guarded_deploy(target, selection, loop, name, verbose)
+
+        async def steps() -> None:
+            if (marking := await guarded.prepare(separate=False, timeout=timeout)) is None:
+                return
+            for line in preparation(guarded.outcome):
+                warn(line)
+            say_what_was_cleared(target)
+            await guarded.deploy(deploy, max_outage, timeout)
+            if not guarded.interrupted:
+                await guarded.judge(marking, timeout)
+
+        carry_out(guarded, steps, afresh=True)
+    report_rollout(guarded.outcome, form, time.monotonic() - began)

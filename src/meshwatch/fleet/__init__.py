@@ -1,0 +1,1 @@
+"""The roll call of the operator's own agents. It reads nobody's messages."""

@@ -1,0 +1,57 @@
+"""What the lab calls on its parts. It finds them by itself, and imports none."""
+
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, Protocol, runtime_checkable
+
+from aiohttp import web
+
+from meshwatch.lab.faults import Fault
+from meshwatch.lab.node import Node
+from meshwatch.model.target import LAB_SHAPES
+
+
+class PartHooks:
+    shapes: ClassVar[tuple[str, ...]] = LAB_SHAPES
+
+    def routes(self) -> Iterable[web.AbstractRouteDef]:
+        """Its routes on the mesh's HTTP door."""
+        return ()
+
+    async def start(self) -> None:
+        """The brokers, `lab.bus` and the door are up. Put what must stop on `lab.resources`."""
+
+    async def switched(self, fault: Fault) -> None:
+        """A live fault was broken or mended. Return once that shows on the wire."""
+
+    def stopped(self) -> None:
+        """The whole server is down. Drop what the real one holds only in memory."""
+
+    async def restarted(self) -> None:
+        """The server is back from a roll or a restart."""
+
+    def settings(self) -> dict[str, object]:
+        """Its lines of the env file, by the names of `Target`'s fields."""
+        return {}
+
+    def census(self) -> dict[str, int]:
+        """How many of each thing it holds for clients, so that a leak shows."""
+        return {}
+
+
+@runtime_checkable
+class Cluster(Protocol):
+    """The one part that runs the brokers."""
+
+    @property
+    def nodes(self) -> Sequence[Node]: ...
+
+    @property
+    def any_up(self) -> bool: ...
+
+    async def boot(self) -> None: ...
+
+    async def until_ready(self) -> None: ...
+
+    async def roll(self) -> None: ...
+
+    async def resume(self) -> None: ...

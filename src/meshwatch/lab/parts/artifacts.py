@@ -1,0 +1,175 @@
+"""The artifact store (§7.5), as the real one is when its storage cannot sign links."""
+
+import base64
+import hashlib
+import secrets
+import time
+
+from meshwatch.lab.faults import Fault, fault
+from meshwatch.lab.part import Handler, Service
+from meshwatch.lab.parts.registry import Registry
+from meshwatch.lab.recent import Recent
+from meshwatch.lab.stage import Lab
+from meshwatch.protocol import subjects
+from meshwatch.protocol.envelope import ProtocolError
+from meshwatch.protocol.instants import instant
+from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.spec import rules
+from meshwatch.spec.rule import Rule
+from meshwatch.wire.link import Delivery
+
+_QUOTA = {"max_bytes": 256 * 2**20, "max_objects": 500}
+_DEFAULT_DAYS, _MOST_DAYS = 14, 90
+
+
+def _fault(name: str, description: str, rule: Rule) -> Fault:
+    return fault(f"artifacts-{name}", description, list(rule.checks), rules=[rule])
+
+
+ANYONE = _fault(
+    "take-anyone", "An unregistered key may write.", rules.STORE_TAKES_REGISTERED_WRITERS_ONLY
+)
+EMPTY = _fault("take-nothing", "A write with no bytes succeeds.", rules.STORE_REFUSES_EMPTY_WRITES)
+NO_QUOTA = _fault("no-quota", "A file of any size may be begun.", rules.STORE_HAS_A_QUOTA)
+ALL_GONE = _fault(
+    "all-gone", "What never existed is said to be gone.", rules.UNKNOWN_REFERENCE_NOT_FOUND
+)
+WRONG_DIGEST = _fault(
+    "digest-of-base64", "A digest covers the encoded bytes.", rules.STORED_BYTES_DESCRIBED
+)
+TRUNCATES = _fault("truncate", "A fetch lacks the last byte.", rules.REFERENCE_GIVES_ITS_BYTES)
+COUNTER = _fault("count-references", "References are numbered.", rules.REFERENCES_ARE_UNGUESSABLE)
+ONE_LIFETIME = _fault("one-lifetime", "`retain_days` is ignored.", rules.DECLARED_RETENTION_KEPT)
+COUNTS_GONE = _fault(
+    "count-the-gone", "A removed object still counts.", rules.STORED_BYTES_ARE_COUNTED
+)
+ANY_REMOVER = _fault(
+    "any-remover", "Any owner can remove an object.", rules.ONLY_ITS_OWNER_REMOVES_AN_OBJECT
+)
+FORGETS = _fault("forget", "A removed object is not found.", rules.RECLAIMED_OBJECT_IS_GONE)
+
+
+class Artifacts(Service):
+    shapes = ("full", "server")
+
+    def __init__(self, lab: Lab) -> None:
+        super().__init__(lab)
+        self._objects: Recent[Json] = Recent()
+
+    def handlers(self) -> dict[str, Handler]:
+        verbs: dict[str, Handler] = {
+            "put": self._put,
+            "put.begin": self._begin,
+            "put.commit": self._commit,
+            "fetch": self._fetch,
+            "stat": self._stat,
+            "link": self._link,
+            "keep": self._keep,
+            "hold": self._hold,
+            "remove": self._remove,
+            "usage": self._usage,
+        }
+        return {subjects.artifacts(verb): handler for verb, handler in verbs.items()}
+
+    def census(self) -> dict[str, int]:
+        return {"artifacts": sum(not it["gone"] for it in self._objects.values())}
+
+    async def _put(self, request: Json, _: Delivery) -> Json:
+        text, days = dig(request, "payload", "data_b64"), dig(request, "payload", "retain_days")
+        if not (isinstance(text, str) and text) and not self.broken(EMPTY):
+            raise ProtocolError("INPUT_INVALID", "there are no bytes to store")
+        try:
+            data = base64.b64decode(str(text or ""))
+        except ValueError:
+            raise ProtocolError("INPUT_INVALID", "`data_b64` is not base64") from None
+        owner = self._owner(request)
+        if self._used(owner)["objects"] >= _QUOTA["max_objects"]:
+            raise ProtocolError("QUOTA_EXCEEDED", f"at most {_QUOTA['max_objects']} objects")
+        if not isinstance(days, int | float) or days <= 0 or self.broken(ONE_LIFETIME):
+            days = _DEFAULT_DAYS
+        id = f"{len(self._objects):024}" if self.broken(COUNTER) else secrets.token_urlsafe(24)
+        digested = str(text).encode() if self.broken(WRONG_DIGEST) else data
+        described = {
+            "ref": f"mesh:artifacts:{id}",
+            "media_type": dig(request, "payload", "media_type") or "application/octet-stream",
+            "size": len(data),
+            "digest": f"sha256:{hashlib.sha256(digested).hexdigest()}",
+            **({"name": name} if (name := dig(request, "payload", "name")) else {}),
+        }
+        expiry = {"expires_at": instant(time.time() + min(days, _MOST_DAYS) * 86400)}
+        kept = {"described": described, "expiry": expiry, "created_at": instant()}
+        self._objects[described["ref"]] = kept | {"owner": owner, "data": data, "gone": False}
+        return described | expiry
+
+    async def _begin(self, request: Json, _: Delivery) -> Json:
+        self._owner(request)
+        if self.broken(NO_QUOTA):
+            return {"object_id": secrets.token_urlsafe(24), "method": "PUT"}
+        raise ProtocolError("PAYLOAD_TOO_LARGE", "a file must fit in a message here")
+
+    async def _commit(self, request: Json, _: Delivery) -> Json:
+        self._owner(request)
+        raise ProtocolError("NOT_FOUND", "no such upload was begun")
+
+    async def _fetch(self, request: Json, _: Delivery) -> Json:
+        found = self._live(request)
+        data = found["data"][:-1] if self.broken(TRUNCATES) else found["data"]
+        return {**found["described"], "data_b64": base64.b64encode(data).decode()}
+
+    async def _stat(self, request: Json, _: Delivery) -> Json:
+        found = self._known(request)
+        times = found["expiry"] | {"created_at": found["created_at"]}
+        return {**found["described"], **times, "gone": found["gone"]}
+
+    async def _link(self, request: Json, _: Delivery) -> Json:
+        self._live(request)
+        raise ProtocolError("INPUT_INVALID", "no links are made here: fetch it")
+
+    async def _keep(self, request: Json, _: Delivery) -> Json:
+        self._owner(request)
+        found = self._live(request)
+        return {**found["described"], **found["expiry"], "kept": False, "why": "no copies here"}
+
+    async def _hold(self, request: Json, _: Delivery) -> Json:
+        found = self._owned(request)
+        return {"ref": found["described"]["ref"], **found["expiry"], "held_until": None}
+
+    async def _remove(self, request: Json, _: Delivery) -> Json:
+        self._owned(request).update(gone=True, data=b"")
+        return {"removed": True}
+
+    async def _usage(self, request: Json, _: Delivery) -> Json:
+        return self._used(self._owner(request)) | _QUOTA
+
+    def _used(self, owner: str) -> dict[str, int]:
+        sizes = [
+            it["described"]["size"]
+            for it in self._objects.values()
+            if it["owner"] == owner and (not it["gone"] or self.broken(COUNTS_GONE))
+        ]
+        return {"bytes": sum(sizes), "objects": len(sizes)}
+
+    def _owner(self, request: Json) -> str:
+        owner = dig(self.lab.part(Registry).manifests, request["from"], "owner")
+        if owner is None and not self.broken(ANYONE):
+            raise ProtocolError("UNAUTHORIZED", "only a registered agent has an owner to charge")
+        return str(owner)
+
+    def _known(self, request: Json) -> Json:
+        found = self._objects.get(str(dig(request, "payload", "ref")))
+        if found is None and self.broken(ALL_GONE):
+            raise ProtocolError("ARTIFACT_GONE", "its bytes were reclaimed")
+        if found is None or (found["gone"] and self.broken(FORGETS)):
+            raise ProtocolError("NOT_FOUND", "there is no such object")
+        return found
+
+    def _live(self, request: Json) -> Json:
+        if (found := self._known(request))["gone"]:
+            raise ProtocolError("ARTIFACT_GONE", "its bytes were reclaimed")
+        return found
+
+    def _owned(self, request: Json) -> Json:
+        owner, found = self._owner(request), self._known(request)
+        if found["owner"] != owner and not self.broken(ANY_REMOVER):
+            raise ProtocolError("UNAUTHORIZED", "that object has another owner")
+        return found

@@ -1,0 +1,121 @@
+"""Watches every inbox, and emits the meter events of each request and answer."""
+
+from meshwatch.lab.faults import Fault, fault
+from meshwatch.lab.part import Service
+from meshwatch.lab.recent import Recent
+from meshwatch.lab.stage import Lab
+from meshwatch.protocol import envelope, subjects
+from meshwatch.protocol.dialect import requested_offering
+from meshwatch.protocol.envelope import ProtocolError
+from meshwatch.protocol.instants import instant
+from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.spec import rules
+from meshwatch.spec.rule import Rule
+from meshwatch.wire.link import Delivery, Link
+
+_OBSERVED = (
+    "requests",
+    "responses",
+    "events",
+    "bytes_in",
+    "bytes_out",
+    "tasks_completed",
+    "task_ms",
+)
+_ADMISSION_REFUSALS = ("BUDGET_INSUFFICIENT", "DEADLINE_UNMEETABLE", "AGREEMENT_REQUIRED")
+
+
+def _fault(name: str, description: str, rule: Rule, late: bool = False) -> Fault:
+    return fault(f"metering-{name}", description, ["r13"], rules=[rule], late=late)
+
+
+MISCOUNTS_BYTES = _fault(
+    "miscounts-bytes", "`bytes_in` is a byte short.", rules.REQUESTS_ARE_METERED
+)
+DOUBLES_ANSWERS = _fault("doubles-answers", "An answer counts as two.", rules.ANSWERS_ARE_METERED)
+LAUNDERS = _fault(
+    "launders-claims",
+    "A receipt may claim one of the platform's own meters.",
+    rules.RECEIPTS_ARE_LIFTED_AS_CLAIMS,
+)
+REVERSES = _fault(
+    "reverses-late-receipts",
+    "A receipt in a new request is booked to the other party.",
+    rules.LATE_RECEIPTS_KEEP_THEIR_PARTIES,
+)
+CHARGES_REFUSALS = _fault(
+    "charges-refusals",
+    "A refusal at admission counts as a request.",
+    rules.REFUSALS_ARE_METERED_AS_NOTHING,
+)
+COUNTS_FORGERIES = _fault(
+    "counts-forgeries",
+    "A forged request is counted, half a second late.",
+    rules.FORGERIES_ARE_NOT_METERED,
+    late=True,
+)
+
+
+class Metering(Service):
+    shapes = ("full", "server")
+
+    def __init__(self, lab: Lab) -> None:
+        super().__init__(lab)
+        self._exchanges: Recent[Json] = Recent()
+        """By request id: what each of its meter events says."""
+
+    async def start(self) -> None:
+        await self.lab.bus.on_connect(self._attach)
+
+    async def _attach(self, link: Link) -> None:
+        # Not by `observers`, since the bus has one listener a subject, and others watch inboxes.
+        await link.subscribe(subjects.inbox("*"), callback=self.lab.in_background(self._seen))
+
+    async def _seen(self, delivery: Delivery) -> None:
+        try:
+            message = envelope.read(delivery.data)
+        except ProtocolError:
+            return
+        if not envelope.verifies(message, self.lab.dialect) and not await self.lags(
+            COUNTS_FORGERIES
+        ):
+            return
+        exchange, size = self._exchanges.get(str(message.get("in_reply_to"))), len(delivery.data)
+        if exchange and message["from"] == exchange["provider"]:
+            if not envelope.is_accept(message):
+                await self._answered(exchange, message, size)
+        elif message["type"] == "request" and isinstance(message.get("to"), str):
+            offering = str(requested_offering(message.get("payload")) or "unknown")
+            exchange = {
+                "provider": message["to"],
+                "consumer": message["from"],
+                "offering": offering,
+            }
+            self._exchanges[message["id"]] = exchange
+            size -= self.broken(MISCOUNTS_BYTES)
+            await self._count(message, exchange, {"requests": 1, "bytes_in": size})
+
+    async def _answered(self, exchange: Json, answer: Json, size: int) -> None:
+        exchange = exchange | {"request_id": answer["in_reply_to"]}
+        usage = dig(answer, "payload", "usage")
+        claims = {
+            str(dig(it, "meter")): dig(it, "quantity")
+            for it in (usage if isinstance(usage, list) else ())
+            if dig(it, "meter") not in _OBSERVED or self.broken(LAUNDERS)
+        }
+        if claims:
+            reversed_ = answer["type"] == "request" and self.broken(REVERSES)
+            swapped = {"provider": exchange["consumer"], "consumer": exchange["provider"]}
+            await self._count(answer, exchange | (swapped if reversed_ else {}), claims, "declared")
+        answers = 1 + self.broken(DOUBLES_ANSWERS)
+        await self._count(answer, exchange, {"responses": answers, "bytes_out": size})
+        if (code := envelope.error_code(answer)) in _ADMISSION_REFUSALS:
+            refused = exchange | {"refused": True, "refusal_code": code}
+            await self._count(answer, refused, {"requests": int(self.broken(CHARGES_REFUSALS))})
+
+    async def _count(
+        self, message: Json, exchange: Json, quantities: Json, kind: str = "observed"
+    ) -> None:
+        common = exchange | {"class": kind, "envelope_id": message["id"], "ts": instant()}
+        events = [common | {"meter": name, "quantity": it} for name, it in quantities.items()]
+        await self.emit("metering", "usage", {"events": events})

@@ -1,0 +1,1 @@
+"""The pieces of the task manager, which `parts/tasks.py` puts together."""

@@ -1,0 +1,15 @@
+"""A table that forgets its oldest entries, since the lab may run for days."""
+
+from collections import OrderedDict
+from typing import TypeVar
+
+V = TypeVar("V")
+
+CAPACITY = 1000
+
+
+class Recent(OrderedDict[str, V]):
+    def __setitem__(self, key: str, value: V) -> None:
+        super().__setitem__(key, value)
+        if len(self) > CAPACITY:
+            self.popitem(last=False)

@@ -1,0 +1,48 @@
+"""What can be known of a check without importing it."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal
+
+from meshwatch.model.result import WITNESSES as WITNESSES
+from meshwatch.model.result import UnderTest
+
+Profile = Literal["core", "platform", "naming", "identity"]
+OWN = "own"
+"""The suite of the operator's own checks. `SUITES` are those that meshwatch ships."""
+SUITES = ("core", "peering", "rules", "fixtures", WITNESSES)
+
+
+class Footprint(StrEnum):
+    CHEAP = "cheap"
+    METERED = "metered"
+    LASTING = "lasting"
+
+
+class Quota(StrEnum):
+    """What a mesh limits. `engine.pacing` and `checks.harness.leases` know the limits."""
+
+    SERVICE = "service calls"
+    HTTP = "HTTP calls"
+    ADMISSION = "admission messages"
+    MESSAGES = "messages"
+    BYTES = "bytes"
+    GUESTS = "guest leases"
+    ROOMS = "rooms"
+
+
+@dataclass(frozen=True)
+class CheckInfo:
+    id: str
+    suite: str
+    title: str
+    sections: tuple[str, ...]
+    under_test: UnderTest
+    footprint: Footprint
+    every: float
+    deadline: float
+    profile: Profile
+    per_node: bool
+    needs_target: bool
+    driven: bool = field(default=False, kw_only=True)
+    """All that it tests is an agent, adapter or resolver that it starts."""

@@ -1,0 +1,189 @@
+"""All that bears on a verdict. Facts are added to a target's history, and never changed.
+
+Their order is the order of storing. A new kind is a frozen dataclass under `@fact`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
+
+from meshwatch.model.fleet import Fleet
+from meshwatch.model.result import Cause, Failure, Result, Status
+from meshwatch.model.timeline import Marker, Run
+
+T = TypeVar("T")
+Outcome = TypeVar("Outcome", Result, Run)
+
+
+class FactKind(NamedTuple):
+    name: str
+    """As it is stored."""
+    kept: int
+    """How many of the newest outlive retention, beside those that the verdict rests on."""
+
+
+KINDS: dict[type, FactKind] = {Run: FactKind("run", 0), Marker: FactKind("marker", 100)}
+
+
+def fact(name: str, kept: int = 100) -> Callable[[type[T]], type[T]]:
+    def declare(kind: type[T]) -> type[T]:
+        KINDS[kind] = FactKind(name, kept)
+        return kind
+
+    return declare
+
+
+@dataclass(frozen=True, slots=True)
+class StoredFact:
+    """A fact, with its place on record."""
+
+    fact: Any
+    number: int = 0
+    watcher: str = ""
+    """The process that stored it, if that ran checks."""
+    uptime: float = 0
+    """When, by a clock that all processes on the machine share and that nobody can set."""
+    at: float = 0
+    """When, by the wall clock. It orders nothing."""
+
+
+@fact("began", kept=5)
+@dataclass(frozen=True)
+class WatchBegan:
+    """A process began to run checks, and these are the terms on which it would proceed."""
+
+    checks: tuple[str, ...] = ()
+    fresh_for: dict[str, float] = field(default_factory=dict)
+    """For each check that loops, the seconds for which its result speaks for the present."""
+    each_sweep: tuple[str, ...] = ()
+    sweeps: int = 3
+    settle: float = 60.0
+    max_slowdown: float = 3.0
+    loops: bool = False
+    """False for `run`, whose second look is too short for its passes to let a rollout go on."""
+    setup: str = ""
+    """The same for two processes whose passes mean the same."""
+    mesh: str = ""
+    """Set for a lab of the process's own, which no other's results are about."""
+    max_lost: float = 10.0
+
+
+@fact("alive", kept=0)
+@dataclass(frozen=True)
+class StillWatching:
+    """From a loop with nothing else to store, so that one that was killed is soon known."""
+
+
+@fact("ended", kept=5)
+@dataclass(frozen=True)
+class WatchEnded:
+    pass
+
+
+@fact("baseline", kept=5)
+@dataclass(frozen=True)
+class Expectations:
+    """The baseline that a process holds its results against."""
+
+    path: str = ""
+    entries: dict[str, Status] = field(default_factory=dict)
+    known: dict[str, tuple[Failure, ...]] = field(default_factory=dict)
+    waived: tuple[str, ...] = ()
+
+    def requires(self, check: str) -> bool:
+        return self.entries.get(check) is Status.PASS or check in self.known
+
+    def judge(self, outcome: Outcome) -> Outcome:
+        check = outcome.check if isinstance(outcome, Run) else outcome.id
+        expected, known = self.entries.get(check), self.known.get(check, ())
+        if outcome.is_witness:  # It passed when it was planted, so it needs no entry.
+            expected, known = None if outcome.status is Status.SKIP else Status.PASS, ()
+        broken = [it.rule for it in outcome.failures if it.cause is Cause.FORBIDDEN]
+        waived = tuple(rule for rule in self.waived if rule in broken)
+        if (expected, known, waived) == (outcome.expected, outcome.known, outcome.waived):
+            return outcome
+        return replace(outcome, expected=expected, known=known, waived=waived)
+
+    def changes_since(self, old: "Expectations") -> list[str]:
+        """In words, what lowers the bar first."""
+        lowered, others = list[str](), list[str]()
+        for id in sorted(self.entries | old.entries):
+            before, after = old.entries.get(id), self.entries.get(id)
+            if before is not after:
+                change = f"{id} {before or 'none'} → {after or 'none'}"
+                (lowered if before is Status.PASS else others).append(change)
+            elif self.known.get(id) != old.known.get(id):
+                lowered.append(f"{id} has other known failures")
+        lowered += (f"{rule} waived" for rule in self.waived if rule not in old.waived)
+        others += (f"{rule} no longer waived" for rule in old.waived if rule not in self.waived)
+        return lowered + others
+
+
+@fact("brokers")
+@dataclass(frozen=True)
+class BrokerStates:
+    down: tuple[str, ...] = ()
+    outage: str | None = None
+    """Why none can be reached."""
+    roll: str | None = None
+    """How far a roll in progress has come."""
+    unheard: tuple[str, ...] = ()
+    """Those that have neither answered nor failed yet."""
+
+
+@fact("started-over")
+@dataclass(frozen=True)
+class StartedOver:
+    """The mesh may have changed, so every check must pass anew. No red is cleared."""
+
+
+@fact("looked-away")
+@dataclass(frozen=True)
+class LookedAway:
+    """The process did not watch for a while, so no silence is known to have lasted."""
+
+    paused: bool = False
+
+
+@fact("concern")
+@dataclass(frozen=True)
+class Concern:
+    """A reason to hold that is not a check's result.
+
+    It stands until one of its topic has no reason, or until the operator's next marker.
+    """
+
+    topic: str
+    reason: str | None
+    advice: str = ""
+    checks: tuple[str, ...] = ()
+    rolls_back: bool = False
+    """Then only the operator's marker takes it back."""
+    final: bool = False
+    """A gate need not wait for it to lift."""
+    own: bool = False
+    """It is about the process that stored it: it holds no other, and outlasts a marker."""
+    disrupts: bool = False
+    """While it stands, a deploy is at work: reds count as a restart's, and none is timed."""
+
+
+@fact("before", kept=1)
+@dataclass(frozen=True)
+class BeforeDeploy:
+    """Follows a marker for which the mesh was found fit, and witnesses were planted."""
+
+    witnesses: tuple[str, ...] = ()
+    uncovered: dict[str, str] = field(default_factory=dict)
+    """Why each other witness could not be planted."""
+    builds: dict[str, str] = field(default_factory=dict)
+    separate: bool = False
+    """The deploy is a step of its own, and a `gate` is to follow it."""
+
+
+@fact("after", kept=1)
+@dataclass(frozen=True)
+class AfterDeploy:
+    """From here on, what is read back counts."""
+
+
+fact("fleet", kept=2)(Fleet)

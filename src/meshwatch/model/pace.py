@@ -1,0 +1,44 @@
+"""Which checks loop, and how often at the alert and at the quiet pace."""
+
+from meshwatch.model.check_info import CheckInfo, Footprint
+from meshwatch.model.result import UnderTest
+from meshwatch.model.target import Target
+
+ALERT_SECONDS = 180.0
+_USUAL_EVERY = 900.0
+_QUIET_CHEAP, _QUIET_METERED, _QUIET_RARE = 60.0, 1200.0, 3600.0
+
+
+def loops(check: CheckInfo, target: Target) -> bool:
+    """A paced lab stands for a real mesh, and is spared the same checks."""
+    if check.footprint is Footprint.LASTING:
+        return bool(target.lab_unpaced) and target.is_lab
+    return bool(target.lab_unpaced) or not (check.needs_target and tests_only_us(check, target))
+
+
+def tests_only_us(check: CheckInfo, target: Target) -> bool:
+    """Whether the agent, adapter or resolver that it drives would be the built-in one."""
+    named = {
+        UnderTest.AGENT: target.agent_cmd or target.sdk,
+        UnderTest.ADAPTER: target.adapter_cmd or target.adapter_script,
+        UnderTest.RESOLVER: target.resolver_cmd or target.adapter_script,
+    }
+    return check.driven and not named.get(check.under_test)
+
+
+def cadence(check: CheckInfo, target: Target) -> float:
+    """Seconds between a check's runs at the alert pace; 0 for every sweep."""
+    if check.footprint is Footprint.CHEAP or target.lab_unpaced:
+        return 0
+    return check.every or _USUAL_EVERY
+
+
+def quiet_cadence(check: CheckInfo, target: Target, brokers: int = 1) -> float:
+    if target.lab_unpaced or not target.addresses:
+        return 0
+    # The server keeps a marker for good for each request to an agent.
+    if not check.needs_target or check.under_test in (UnderTest.AGENT, UnderTest.ADAPTER):
+        return max(check.every, _QUIET_RARE)
+    if check.footprint is Footprint.CHEAP:
+        return _QUIET_CHEAP * (brokers if check.per_node else 1)
+    return max(check.every, _QUIET_METERED)

@@ -1,0 +1,59 @@
+"""The fleet for people and for programs."""
+
+from meshwatch.model.fleet import ENOUGH_TASKS, Fleet, FleetAgent
+from meshwatch.protocol.instants import instant
+from meshwatch.protocol.jsontext import Json
+
+
+def fleet_table(fleet: Fleet) -> str:
+    rows = [("AGENT", "VERSION", "NODE", "STATE"), *map(_row, fleet.agents)]
+    widths = [max(len(row[column]) for row in rows) for column in range(3)]
+    lines = ["  ".join([*map(str.ljust, row, widths), row[3]]) for row in rows]
+    return "\n".join([*([*lines, ""] if fleet.agents else ()), str(fleet), *fleet.unseen])
+
+
+def fleet_json(fleet: Fleet) -> Json:
+    tasks = {"before": fleet.tasks_before, "after": fleet.tasks}
+    return {
+        "at": instant(fleet.at),
+        "summary": str(fleet),
+        "expected": len(fleet.expected),
+        "missing": [agent.name for agent in fleet.missing],
+        "unseen": fleet.unseen,
+        "tasks": {
+            when: it and {"ended": it.ended, "failed": it.failed} for when, it in tasks.items()
+        },
+        "agents": [
+            {
+                "key": it.key,
+                "name": it.name,
+                "version": it.version,
+                "version_before": it.version_before or None,
+                "node": it.node,
+                "online": it.online,
+                "state": it.state,
+                "answers": it.answers,
+            }
+            for it in fleet.agents
+        ],
+    }
+
+
+def describe_tasks(fleet: Fleet) -> str:
+    before, after = fleet.tasks_before, fleet.tasks
+    if before is None or min(before.ended, after.ended) < ENOUGH_TASKS:
+        ended = f"{before.ended if before else 0} before, {after.ended} after"
+        return f"too few ended to compare ({ended})"
+    return f"{before} failed before, {after} after"
+
+
+def _row(agent: FleetAgent) -> tuple[str, str, str, str]:
+    changed = agent.version_before not in ("", agent.version)
+    version = f"{agent.version_before} → {agent.version}" if changed else agent.version
+    answer = {None: "", True: ", answers", False: ", does not answer"}[agent.answers]
+    return (
+        agent.name,
+        version or "-",
+        f"{agent.node[:8]}…" if agent.node else "-",
+        agent.state + answer,
+    )

@@ -1,0 +1,50 @@
+"""A verdict for people and for programs."""
+
+from meshwatch.model.records import dump
+from meshwatch.model.text import printable
+from meshwatch.model.timeline import Run
+from meshwatch.protocol.instants import instant
+from meshwatch.protocol.jsontext import Json
+from meshwatch.verdict.decision import Verdict, on_nodes
+
+_MOST_RUNS = 5
+
+
+def verdict_json(verdict: Verdict) -> Json:
+    return {
+        "verdict": verdict.decision,
+        "reason": verdict.reason,
+        "kind": verdict.kind,
+        "advice": verdict.advice,
+        "checks": verdict.checks,
+        "nodes": verdict.nodes,
+        "runs": [run_json(run) for run in verdict.runs],
+        "progress": verdict.progress and dump(verdict.progress),
+        "slow": [dump(it) for it in verdict.slow],
+    }
+
+
+def run_json(run: Run) -> Json:
+    return {
+        "id": run.check,
+        "status": run.status,
+        "at": instant(run.at),
+        "duration_ms": run.duration_ms,
+        "detail": run.detail,
+        "cause": run.cause,
+        "part": run.part,
+        "red_nodes": run.red_nodes,
+        "drifted": run.drifted,
+        "failures": [dump(failure) for failure in run.failures],
+    }
+
+
+def background(verdict: Verdict) -> list[str]:
+    """The runs behind a verdict with the rules that they broke, and what to do."""
+    lines = []
+    for run in verdict.runs[:_MOST_RUNS]:
+        rules = ", ".join(dict.fromkeys(it.rule for it in run.new_failures if it.rule))
+        lines.append(f"  {run.check}{on_nodes(run)}: {run.detail}" + f" [{rules}]" * bool(rules))
+    if more := verdict.checks[_MOST_RUNS : len(verdict.runs)]:
+        lines.append(f"  also {', '.join(more)}")
+    return [printable(line) for line in (*lines, verdict.advice) if line]

@@ -1,0 +1,1 @@
+"""The specification as data: its rules and its sections."""

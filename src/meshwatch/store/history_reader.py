@@ -1,0 +1,206 @@
+"""Opening a history, and all that can be asked of it."""
+
+import json
+import sqlite3
+import statistics
+import threading
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, TypeVar
+
+from meshwatch.model.errors import InputError
+from meshwatch.model.facts import KINDS, Concern, StoredFact
+from meshwatch.model.records import load
+from meshwatch.model.result import Result, Status
+from meshwatch.model.timeline import Marker, Run
+from meshwatch.store.files import folder_lock
+from meshwatch.store.history_format import (
+    DAMAGE,
+    FORMAT,
+    read_evidence,
+    read_marker,
+    upgrade,
+)
+
+T = TypeVar("T")
+
+_LATENCY_SAMPLE = 50
+_MARKERS = "SELECT id, at, text, automatic, key, record FROM markers"
+
+
+class HistoryError(InputError):
+    """The history cannot be used. Its file is left as it is."""
+
+
+class HistoryReader:
+    def __init__(self, path: Path | None, last_fact: int = 0) -> None:
+        """With no path, a history that lives in memory, whose facts follow `last_fact`."""
+        self.path = path
+        self.damage: set[str] = set()
+        """The tables in which a malformed row was passed over."""
+        self._lock = threading.RLock()
+        with self._translating():
+            if path is not None:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            self._db = sqlite3.connect(
+                path or ":memory:", timeout=10, isolation_level=None, check_same_thread=False
+            )
+        self._db.text_factory = lambda data: data.decode(errors="replace")
+        try:
+            self._prepare()
+        except InputError:
+            self._db.close()
+            raise
+        if last_fact:
+            self._rows("INSERT INTO sqlite_sequence VALUES ('facts', ?)", (last_fact,))
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def facts(self, after: int = 0) -> list[StoredFact]:
+        """In the order of storing. One that cannot be read comes as a reason to hold."""
+        rows = self._rows("SELECT * FROM facts WHERE number > ? ORDER BY number", (after,))
+        kinds = {it.name: kind for kind, it in KINDS.items()}
+        entries = []
+        for number, kind, watcher, uptime, at, record in rows:
+            try:
+                fact: object = load(kinds[kind], json.loads(record))
+                entries.append(StoredFact(fact, number, str(watcher), float(uptime), float(at)))
+            except (KeyError, *DAMAGE):
+                reason = "the history has a fact that cannot be read, and it may have been a red"
+                concern = Concern("history", reason, "Drop a marker to count afresh.", final=True)
+                entries.append(StoredFact(concern, number))
+        return entries
+
+    def checks(self) -> list[str]:
+        return [row[0] for row in self._rows("SELECT check_id FROM latest ORDER BY check_id")]
+
+    def runs(
+        self,
+        check: str,
+        *,
+        limit: int = -1,
+        since: float = 0,
+        reds_only: bool = False,
+        after: int = 0,
+    ) -> list[Run]:
+        """The newest `limit` runs, oldest first. `after` is a run's id, as in a marker."""
+        return self._runs(
+            f"""check_id = ? {"AND red = 1" * reds_only} AND id > ? AND at >= ?
+                ORDER BY id DESC LIMIT ?""",
+            (check, after, since, limit),
+        )[::-1]
+
+    def newest_runs(
+        self, checks: list[str], limit: int, *, since: float, after: int, reds_only: bool
+    ) -> list[Run]:
+        """As `runs`, for several checks together."""
+        return self._runs(
+            f"""id IN (SELECT id FROM runs WHERE check_id IN (SELECT value FROM json_each(?))
+                {"AND red = 1" * reds_only} AND id > ? AND at >= ? ORDER BY id DESC LIMIT ?)
+                ORDER BY id""",
+            (json.dumps(checks), after, since, min(limit, 2**62)),
+        )
+
+    def runs_with_evidence(self, check: str) -> list[Run]:
+        return self._runs("id IN (SELECT run FROM evidence WHERE check_id = ?)", (check,))
+
+    def evidence(self, run: int) -> Result | None:
+        """None once retention has dropped it."""
+        query = "SELECT result FROM evidence WHERE run = ?"
+        return next(iter(self._read("evidence", read_evidence, query, (run,))), None)
+
+    def evidence_as_json(self, run: int) -> str | None:
+        """As it was stored, which is many times quicker. zlib's checksum vouches for it."""
+        query = "SELECT result FROM evidence WHERE run = ?"
+        found = self._read("evidence", lambda it: zlib.decompress(it).decode(), query, (run,))
+        return next(iter(found), None)
+
+    def regression(self, check: str) -> tuple[Result, Result] | None:
+        """The last good and the first bad run of the check's latest regression."""
+        for ids in self._rows(
+            "SELECT good, bad FROM regressions WHERE check_id = ? ORDER BY bad DESC LIMIT 1",
+            (check,),
+        ):
+            good, bad = map(self.evidence, ids)
+            if good and bad:
+                return good, bad
+        return None
+
+    def last_good(self, check: str) -> Result | None:
+        rows = self._rows("SELECT good FROM latest WHERE check_id = ?", (check,))
+        return self.evidence(rows[0][0]) if rows else None
+
+    def markers(self, after: int = 0) -> list[Marker]:
+        return self._read("markers", read_marker, f"{_MARKERS} WHERE id > ? ORDER BY id", (after,))
+
+    def last_operator_marker(self) -> Marker | None:
+        query = f"{_MARKERS} WHERE NOT automatic ORDER BY id DESC LIMIT 1"
+        return next(iter(self._read("markers", read_marker, query)), None)
+
+    def latencies_before(self, marker: Marker) -> dict[str, float]:
+        """Each check's median passing time, in milliseconds, when the marker was dropped."""
+
+        def read(text: str) -> dict[str, float]:
+            return {check: float(ms) for check, ms in json.loads(text).items()}
+
+        query = "SELECT latencies FROM markers WHERE id = ?"
+        return next(iter(self._read("markers", read, query, (marker.id,))), {})
+
+    def latency(self, check: str, since: float = 0, after: int = 0) -> float | None:
+        """The median of the check's latest passes."""
+        runs = self.runs(check, limit=_LATENCY_SAMPLE, since=since, after=after)
+        times = [run.duration_ms for run in runs if run.status is Status.PASS]
+        return statistics.median(times) if times else None
+
+    def _prepare(self) -> None:
+        version = self._rows("PRAGMA user_version")[0][0]
+        if version > FORMAT:
+            raise HistoryError(f"{self.path} is from a newer meshwatch (format {version})")
+        self._rows("PRAGMA synchronous = NORMAL")
+        if version == FORMAT:
+            return
+        # SQLite does not wait for a lock when it changes the journal mode, so we take turns.
+        with folder_lock(self.path.parent) if self.path else nullcontext():
+            self._rows("PRAGMA journal_mode = WAL")
+            with self._writing():
+                if (version := self._rows("PRAGMA user_version")[0][0]) < FORMAT:
+                    upgrade(self._db, version)
+
+    def _runs(self, condition: str, values: tuple[object, ...]) -> list[Run]:
+        def read(id: int, record: str) -> Run:
+            return load(Run, json.loads(record) | {"id": id})
+
+        return self._read("runs", read, f"SELECT id, record FROM runs WHERE {condition}", values)
+
+    def _read(
+        self, table: str, read: Callable[..., T], query: str, values: tuple[object, ...] = ()
+    ) -> list[T]:
+        """One malformed row must not take the others with it."""
+        found = []
+        for row in self._rows(query, values):
+            try:
+                found.append(read(*row))
+            except DAMAGE:
+                self.damage.add(table)
+        return found
+
+    def _rows(self, query: str, values: tuple[object, ...] = ()) -> list[Any]:
+        with self._lock, self._translating():
+            return self._db.execute(query, values).fetchall()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._lock, self._translating(), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError, ValueError) as error:
+            raise HistoryError(f"the history {self.path} cannot be used: {error}") from None

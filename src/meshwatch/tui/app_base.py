@@ -1,0 +1,105 @@
+"""What a screen may ask of the app. `app.py` adds the part that knows the screens."""
+
+import asyncio
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+
+from textual.app import App
+from textual.filter import LineFilter
+from textual.notifications import SeverityLevel
+
+from meshwatch.model.errors import InputError
+from meshwatch.model.text import brief, counted
+from meshwatch.tui.keys import Keymap
+from meshwatch.tui.source import Source
+from meshwatch.tui.terminal import FULL_TERMINAL, AsciiOnly, TerminalTraits
+from meshwatch.tui.textual_private import QuietApp
+from meshwatch.tui.themes import Themes
+
+
+class AppBase(QuietApp):
+    def __init__(
+        self,
+        source: Source,
+        keys: Keymap,
+        themes: Themes,
+        readonly: bool,
+        terminal: TerminalTraits = FULL_TERMINAL,
+    ) -> None:
+        if not os.environ.get("NO_COLOR"):
+            os.environ.pop("NO_COLOR", None)  # Textual takes even an empty one as set.
+        self._ascii = [AsciiOnly()] if terminal.ascii_only else []
+        super().__init__(ansi_color="NO_COLOR" in os.environ or terminal.few_colours)
+        self.animation_level = "none"
+        self.source, self.keys, self.themes = source, keys, themes
+        self.readonly = source.readonly = readonly
+        self.awaited: set[str] = set()
+        """Checks whose next result the operator asked for."""
+        self.last_link: str | None = None
+        if terminal.few_colours:
+            themes.use_terminal_colours()
+        for colours in themes.all.values():
+            self.register_theme(colours.for_widgets())
+        self.console.push_theme(themes.all[themes.first].for_text())
+        # Not by assignment, which would have every style sheet parsed twice before the first paint.
+        self.set_reactive(App.theme, themes.first)
+        self.stylesheet.set_variables(self.get_css_variables())
+        self.set_class(self.current_theme.dark, "-dark-mode", update=False)
+        self.set_class(not self.current_theme.dark, "-light-mode", update=False)
+
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        return [*super().get_line_filters(), *self._ascii]
+
+    def read_news(self) -> None:
+        """Bring the board and the screen up to date at once."""
+        raise NotImplementedError
+
+    def say(self, text: str | None, severity: SeverityLevel = "information") -> None:
+        if text:
+            seconds = {"information": 3, "warning": 5, "error": 8}[severity] + len(text) / 40
+            self.notify(brief(text, 240), severity=severity, timeout=seconds, markup=False)
+
+    def refuse(self, error: InputError) -> None:
+        self.say(str(error), "warning")
+
+    def permit(self, deed: str) -> None:
+        """Raises InputError if the view may change nothing."""
+        if self.readonly or self.source.cover:
+            why = "this is a bundle" if self.source.cover else "--readonly"
+            raise InputError(f"{why}: cannot {deed}")
+
+    def in_background(self, work: Callable[[], str | None]) -> None:
+        """Do something slow in a thread, and say what came of it."""
+
+        async def wait() -> None:
+            try:
+                self.say(await asyncio.to_thread(work))
+            except InputError as error:
+                self.refuse(error)
+
+        self.run_worker(wait())
+
+    def copy(self, text: str) -> None:
+        self.copy_to_clipboard(text)
+        self.say(f"Copied {counted(len(text.splitlines()), 'line')}.")
+
+    def browse(self, url: str) -> None:
+        import webbrowser
+
+        self.last_link = url
+        # Without a desktop, the browser found would be a text one that takes over the terminal.
+        desktop = any(map(os.getenv, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
+        if desktop or sys.platform == "darwin":
+            threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+            self.say(f"Opening {url}")
+        else:
+            self.copy_to_clipboard(url)
+            self.say(f"Copied {url}")
+
+    def choose_theme(self, name: str) -> None:
+        self.console.pop_theme()
+        self.console.push_theme(self.themes.all[name].for_text())
+        self.theme = name
+        self.in_background(lambda: self.themes.remember(name))

@@ -1,0 +1,71 @@
+"""A bundle as a source for the screens."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from meshwatch.checks.harness.index import check_index
+from meshwatch.engine.board import Board
+from meshwatch.engine.events import FactStored, Recalled
+from meshwatch.engine.options import LoopOptions
+from meshwatch.engine.recall import recalled
+from meshwatch.model.check_info import CheckInfo, Footprint
+from meshwatch.model.errors import InputError
+from meshwatch.model.result import Result, UnderTest
+from meshwatch.model.target import Target
+from meshwatch.model.timeline import Run
+from meshwatch.store.baseline import Baseline
+from meshwatch.store.bundle import Bundle
+from meshwatch.tui.source import MonitorControls, Source
+
+_UNKNOWN = CheckInfo(
+    "", "other", "", (), UnderTest.OFFLINE, Footprint.CHEAP, 0, 0, "core", False, False
+)
+
+
+class BundleSource(Source):
+    def __init__(self, bundle: Bundle) -> None:
+        cover, history = bundle.cover, bundle.history
+        order = {id: position for position, id in enumerate(check_index())}
+        ids = sorted(history.checks(), key=lambda id: order.get(id, len(order)))
+        past = [_with_result(recalled(history, id)) for id in ids]
+        target = Target(cover.target, urls=cover.urls)
+        super().__init__(Board(target, map(_check, past), LoopOptions()))
+        baseline = Baseline(Path(), entries=cover.baseline)
+        self.board.history, self.board.baseline = history, baseline
+        for event in past:
+            self.board.apply(event)
+            if event.latest and (event.latest.known or event.latest.waived):
+                self.board.rows[event.id].result = event.latest  # The cover has no decisions.
+        for entry in history.facts():
+            self.board.apply(FactStored(entry))
+        self.board.builds = cover.builds
+        self.board.marker = history.last_operator_marker()
+        for marker in history.markers():
+            self.note_marker(marker)
+        self.cover = cover
+        behind = {id: result for id in cover.runs if (result := history.evidence(id))}
+        self.causes = {it.id: Run.of(it, id=id) for id, it in behind.items() if it.status.is_red}
+        self.evidence = behind
+
+    @property
+    def controls(self) -> MonitorControls:
+        raise InputError("this is a bundle: nothing is running")
+
+
+def _check(past: Recalled) -> CheckInfo:
+    """As the bundle describes it, since another release may have made it."""
+    assert past.latest is not None
+    it = past.latest
+    named = replace(_UNKNOWN, id=past.id, suite=it.suite, title=it.title)
+    return replace(named, sections=it.sections, under_test=it.under_test)
+
+
+def _with_result(past: Recalled) -> Recalled:
+    if past.latest is not None:
+        return past
+    run, known = past.runs[-1], check_index().get(past.id, _UNKNOWN)
+    bare = Result(
+        *(past.id, known.suite, known.title, run.status, run.detail),
+        *(known.sections, known.under_test, run.at, run.duration_ms),
+    )
+    return replace(past, latest=bare)

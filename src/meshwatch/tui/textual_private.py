@@ -1,0 +1,26 @@
+"""Every use of Textual's private parts. They are why its version is pinned exactly."""
+
+import codecs
+from functools import partial
+
+from textual.app import App
+from textual.drivers import linux_driver
+
+
+class QuietApp(App[None]):
+    """Textual's report of a crash shows locals, and a seed may be one. This keeps the error."""
+
+    crash: BaseException | None = None
+
+    def _handle_exception(self, error: Exception) -> None:
+        self.crash = getattr(error, "error", error)  # A failed worker wraps the cause.
+        super()._handle_exception(error)
+
+    def _print_error_renderables(self) -> None:
+        pass
+
+
+def read_keys_as(encoding: str) -> None:
+    """Textual reads strict UTF-8, and crashes on one accented key from a Latin-1 terminal."""
+    decoder = partial(codecs.getincrementaldecoder(encoding), errors="replace")
+    vars(linux_driver)["getincrementaldecoder"] = lambda _: decoder

@@ -1,0 +1,142 @@
+"""What stands against the mesh until the operator's next marker, whichever process saw it.
+
+A wrong answer holds, and rolls back if the next run repeats it. A silence rolls back only when it
+outlasts the settle time. While a broker restarts, the services behind it give wrong answers too,
+so those count as silences. Each run is taken as it was judged when it was stored, so no later
+change to the baseline clears a ROLL BACK.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from meshwatch.model.facts import Expectations, StoredFact, WatchBegan
+from meshwatch.model.result import Cause, Failure, Status, UnderTest
+from meshwatch.model.text import clock_time, span
+from meshwatch.model.timeline import Marker, Run
+from meshwatch.verdict.decision import Decision, Reason, Verdict, because_of, on_nodes
+
+_WHOLE_MESH = ""
+
+
+class Findings:
+    def __init__(self, marker: Marker | None = None) -> None:
+        self._marker = marker
+        self._wrong: dict[tuple[str, Failure], StoredFact] = {}
+        """The first run of each check with each wrong answer."""
+        self._repeated: dict[str, tuple[StoredFact, StoredFact]] = {}
+        self._outlasted: dict[str, tuple[StoredFact, StoredFact, float]] = {}
+        self._streaks: dict[tuple[str, str], StoredFact] = {}
+        """By set-up and check, the first wrong answer since it was last right."""
+        self._silences: defaultdict[tuple[str, str], dict[tuple[str, str], StoredFact]] = (
+            defaultdict(dict)
+        )
+        """By set-up and check, where each watcher's silence on each node began. So a roll's three
+        short silences are not taken for one long one."""
+
+    def take(self, entry: StoredFact, watch: WatchBegan) -> None:
+        """Take in a run, which the process described by `watch` made."""
+        run: Run = entry.fact
+        track = watch.setup, run.check
+        for failure in run.wrong_answers:
+            # What a `run` finds before there is a baseline is where one starts from.
+            if watch.loops or run.is_required or failure.cause is not Cause.VIOLATION:
+                self._wrong.setdefault((run.check, failure), entry)
+        if run.wrong_answers:
+            first = self._streaks.setdefault(track, entry)
+            # Two processes that were caught by one glitch have not seen it twice.
+            later = first.watcher == entry.watcher or began_after(entry, first.number)
+            if first is not entry and later and run.is_required:
+                self._repeated.setdefault(run.check, (first, entry))
+        elif is_clean(run):
+            self._streaks.pop(track, None)
+        self._time_silence(entry, self._silences[track], watch.settle)
+
+    def forget_silences(self, watcher: str) -> None:
+        for silences in self._silences.values():
+            for key in [key for key in silences if key[0] == watcher]:
+                del silences[key]
+
+    def roll_back(self) -> Verdict | None:
+        found = [
+            *(
+                (run, Reason.FORBIDDEN, "saw a forbidden thing succeed")
+                for run in self._first(Cause.FORBIDDEN)
+            ),
+            *((run, Reason.LOST, "found a loss") for run in self._first(Cause.LOST)),
+            *((it.fact, Reason.REGRESSED, "regressed") for it, _ in self._repeated.values()),
+            *(
+                (it.fact, Reason.UNANSWERED, f"went unanswered for over {span(settle)}")
+                for _, it, settle in self._outlasted.values()
+            ),
+        ]
+        if not found:
+            return None
+        # The services stand on the brokers, so a broker's red is the likelier cause.
+        order = list(Reason).index
+        found.sort(
+            key=lambda it: (order(it[1]), it[0].under_test is not UnderTest.BROKER, it[0].check)
+        )
+        run, kind, what = found[0]
+        runs = [run for run, _, _ in found]
+        return because_of(runs, Decision.ROLL_BACK, kind, self._tell(run, what))
+
+    def hold(self, expectations: Expectations) -> Verdict | None:
+        """For a wrong answer that did not come again, unless the baseline has since taken it in."""
+        runs = [expectations.judge(entry.fact) for entry in self._wrong.values()]
+        if runs := [run for run in runs if run.wrong_answers]:
+            reason = self._tell(runs[0], "is flapping: it failed")
+            return because_of(runs, Decision.HOLD, Reason.FLAPPING, reason)
+        return None
+
+    def rests_on(self) -> Iterator[StoredFact]:
+        yield from self._wrong.values()
+        yield from self._streaks.values()
+        for ends in self._repeated.values():
+            yield from ends
+        for first, last, _ in self._outlasted.values():
+            yield from (first, last)
+        for silences in self._silences.values():
+            yield from silences.values()
+
+    def _time_silence(
+        self, entry: StoredFact, silences: dict[tuple[str, str], StoredFact], settle: float
+    ) -> None:
+        run: Run = entry.fact
+        nodes = (run.red_nodes or (_WHOLE_MESH,)) if _is_silent(run) else ()
+        # A mesh that we cannot reach at all may be our own network's fault.
+        afresh = run.unsettled or run.in_outage
+        for watcher, node in list(silences):
+            if is_clean(run) or (watcher == entry.watcher and (afresh or node not in nodes)):
+                del silences[watcher, node]
+        for node in nodes:
+            first = silences.setdefault((entry.watcher, node), entry)
+            if first is not entry and entry.uptime - first.uptime >= settle and run.is_required:
+                self._outlasted.setdefault(run.check, (first, entry, settle))
+
+    def _first(self, cause: Cause) -> list[Run]:
+        return [it.fact for (_, failure), it in self._wrong.items() if failure.cause is cause]
+
+    def _tell(self, run: Run, what: str) -> str:
+        after = ""
+        if marker := self._marker:
+            lapse = f" {span(run.at - marker.at)}" if run.at >= marker.at else ""
+            after = f',{lapse} after "{marker.text}"'
+        return f"{run.headline}: {run.check} {what}{on_nodes(run)} at {clock_time(run.at)}{after}"
+
+
+def began_after(entry: StoredFact, number: float) -> bool:
+    """Whether a run began once the fact with this number was on record."""
+    run: Run = entry.fact
+    return (entry.number if run.after is None else run.after) >= number
+
+
+def is_clean(run: Run) -> bool:
+    """Whether it ran, and found nothing new."""
+    return run.status is not Status.SKIP and not run.is_new_red
+
+
+def _is_silent(run: Run) -> bool:
+    causes = {failure.cause for failure in run.new_failures}
+    # That we cannot connect is the mesh's doing only when one broker is down and others are not.
+    down = Cause.UNREACHABLE in causes and run.disturbed and run.red_nodes
+    return not run.wrong_answers and bool(down or causes & {Cause.SILENCE, Cause.VIOLATION})

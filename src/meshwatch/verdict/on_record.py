@@ -1,0 +1,109 @@
+"""The verdict for a reader that runs no check: `status`, `mark` and `export`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from meshwatch.model.facts import Expectations, StoredFact, WatchBegan, WatchEnded
+from meshwatch.model.text import span
+from meshwatch.model.timeline import Marker, Run
+from meshwatch.verdict.decision import Decision, Reason, Verdict, hold
+from meshwatch.verdict.fold import NOBODY, Fold
+
+PULSE_SECONDS = 8.0
+"""A loop stores something at least this often."""
+# For how long a loop's last word stands, so that `gate && status` agree.
+_GRACE_SECONDS = 25.0
+_MERE_WAITS = (Reason.WAITING, Reason.STALE, Reason.NO_BASELINE, Reason.NOTHING_LIVE)
+
+
+def verdict_on_record(
+    entries: Sequence[StoredFact], expectations: Expectations, uptime: float, at: float
+) -> Verdict:
+    """The verdict of the loops that are watching, or else of the last one that did.
+
+    Where they differ in their checks or their baselines, what one has against the mesh outweighs
+    another's go-ahead. `expectations` is for a record that names no baseline.
+    """
+    watches = {it.watcher: it.fact for it in entries if isinstance(it.fact, WatchBegan)}
+    last = {it.watcher: it for it in entries if it.watcher in watches}
+    newest = sorted(last.values(), key=lambda it: it.number, reverse=True)
+    mesh = watches[newest[0].watcher].mesh if newest else ""
+    newest = [it for it in newest if watches[it.watcher].mesh == mesh]
+    loops = [it for it in newest if watches[it.watcher].loops]
+    live = [
+        it
+        for it in loops[1:]
+        if not isinstance(it.fact, WatchEnded) and _age(it, uptime, at) < _GRACE_SECONDS
+    ]
+    verdicts = [
+        _verdict_of(
+            it, watches.get(it.watcher, NOBODY), entries, expectations, _age(it, uptime, at)
+        )
+        for it in [*(loops or newest)[:1], *live] or [StoredFact(None, watcher="nobody")]
+    ]
+    return min(verdicts, key=_rank)
+
+
+def _verdict_of(
+    last: StoredFact,
+    terms: WatchBegan,
+    entries: Sequence[StoredFact],
+    expectations: Expectations,
+    age: float,
+) -> Verdict:
+    fold = _folded(last.watcher, terms, entries, expectations)
+    ended = isinstance(last.fact, WatchEnded)
+    recorded = fold.readiness.expectations
+    if ended and expectations != recorded and expectations.path == recorded.path:
+        fold.take(replace(last, fact=expectations))  # The file has changed since.
+    # The time that its clean-up took must not age what it saw.
+    runs = (it.uptime for it in reversed(entries) if isinstance(it.fact, Run) and it.watcher)
+    verdict = fold.verdict(next(runs, last.uptime) if ended else last.uptime + age)
+    since = f"for {span(age)}" if age < math.inf else "since this machine started"
+    if verdict.decision is Decision.ROLL_BACK:
+        return verdict
+    if terms is NOBODY:
+        return (
+            verdict if _rank(verdict) < 2 else hold(Reason.STALE, "no recent results are on record")
+        )
+    if _rank(verdict) < 2 or verdict.kind is Reason.NO_BASELINE:
+        old = f"; nothing has watched {since}" if age > _GRACE_SECONDS else ""
+        return replace(verdict, reason=verdict.reason + old)
+    if not terms.loops:
+        return hold(Reason.STALE, "no loop has watched this mesh, and one run is no go-ahead")
+    if age > _GRACE_SECONDS or (ended and verdict.kind is Reason.WAITING):
+        stale = hold(Reason.STALE, f"stale results: nothing has watched {since}")
+        return replace(stale, progress=verdict.progress)
+    return verdict
+
+
+def _age(entry: StoredFact, uptime: float, at: float) -> float:
+    """The older of what the two clocks say: one starts again at a boot, the other can be set."""
+    return max(uptime - entry.uptime, at - entry.at) if uptime >= entry.uptime else math.inf
+
+
+def _rank(verdict: Verdict) -> int:
+    if verdict.decision is Decision.HOLD:
+        return 3 if verdict.kind in _MERE_WAITS else 1
+    return 0 if verdict.decision is Decision.ROLL_BACK else 2
+
+
+def cleared_by_last_marker(
+    entries: Sequence[StoredFact], expectations: Expectations
+) -> Verdict | None:
+    markers = (it for it in entries if isinstance(it.fact, Marker) and not it.fact.automatic)
+    last = max((entry.number for entry in markers), default=0)
+    before = [entry for entry in entries if entry.number < last]
+    watches = [entry for entry in before if isinstance(entry.fact, WatchBegan)]
+    watcher, terms = (watches[-1].watcher, watches[-1].fact) if watches else ("nobody", NOBODY)
+    return _folded(watcher, terms, before, expectations).standing()
+
+
+def _folded(
+    watcher: str, terms: WatchBegan, entries: Sequence[StoredFact], expectations: Expectations
+) -> Fold:
+    fold = Fold(watcher, terms, expectations)
+    for entry in entries:
+        fold.take(entry)
+    return fold

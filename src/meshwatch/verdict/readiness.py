@@ -1,0 +1,207 @@
+"""Where each check stands now, and whether enough has passed for a go-ahead."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from meshwatch.model.facts import Expectations, StoredFact, WatchBegan
+from meshwatch.model.result import Cause, Status, UnderTest
+from meshwatch.model.text import counted
+from meshwatch.model.timeline import FLAP_WINDOW, Run, flaps
+from meshwatch.verdict.decision import (
+    Decision,
+    Progress,
+    Reason,
+    Verdict,
+    because_of,
+    few,
+    hold,
+    on_nodes,
+)
+from meshwatch.verdict.findings import is_clean
+
+
+@dataclass
+class _Track:
+    """One check since the operator's last marker."""
+
+    latest: StoredFact | None = None
+    heard: StoredFact | None = None
+    """Its last run that speaks for the mesh as it is now."""
+    clean_runs: int = 0
+    """In a row, since anything stood against a go-ahead."""
+    recent: deque[StoredFact] = field(default_factory=lambda: deque(maxlen=FLAP_WINDOW))
+    """Of the runs that can show flapping."""
+
+
+class Readiness:
+    def __init__(self, terms: WatchBegan, expectations: Expectations) -> None:
+        self.terms = terms
+        self.expectations = expectations
+        self._tracks: defaultdict[str, _Track] = defaultdict(_Track)
+
+    @property
+    def clean_sweeps(self) -> int:
+        """A sweep is clean once each check that belongs to every sweep has run clean again."""
+        runs = (self._tracks[id].clean_runs for id in self.terms.each_sweep)
+        return min(runs, default=self.terms.sweeps)
+
+    def take(self, entry: StoredFact, *, speaks_for_now: bool) -> None:
+        """Its reds count either way."""
+        run: Run = entry.fact
+        loops = run.check in self.terms.fresh_for
+        if run.check not in self.terms.checks or (run.status is Status.SKIP and not loops):
+            return
+        track = self._tracks[run.check]
+        # What a restart silenced is no news once it is over: the check is just waited for.
+        track.latest = None if loops and run.is_aftershock and not speaks_for_now else entry
+        if run.can_flap:
+            track.recent.append(entry)
+        objects = _objection(self.expectations.judge(run)) is not None
+        if objects or self._is_stale(track, entry.uptime):
+            self.reset_clean_sweeps()
+        if objects:
+            track.heard = None
+        elif speaks_for_now and not run.in_outage:
+            track.heard = entry
+            track.clean_runs += 1
+
+    def began_watching(self) -> None:
+        """What loops is about to be asked again, so the last process's troubles are not ours."""
+        for id in self.terms.fresh_for:
+            self._tracks[id].latest = None
+
+    def start_over(self) -> None:
+        for id, track in self._tracks.items():
+            track.heard, track.clean_runs = None, 0
+            if track.latest and track.latest.fact.is_aftershock and id in self.terms.fresh_for:
+                track.latest = None
+
+    def reset_clean_sweeps(self) -> None:
+        for track in self._tracks.values():
+            track.clean_runs = 0
+
+    def broker_restarted(self) -> None:
+        """A broker has gone or restarted, which explains the silences that were seen first."""
+        for track in self._tracks.values():
+            while track.recent and _is_soft_red(track.recent[-1].fact):
+                track.recent.pop()
+        self.reset_clean_sweeps()
+
+    def objections(self) -> list[Verdict]:
+        """What the latest runs have against a go-ahead, the likeliest cause first."""
+        found = [(run, *it) for run in self._latest() if (it := _objection(run))]
+        found.sort(
+            key=lambda it: (
+                it[1] is not Reason.UNUSABLE,
+                not it[0].wrong_answers,
+                not it[0].is_new_red,
+                it[0].under_test is not UnderTest.BROKER,
+            )
+        )
+        runs = [run for run, _, _ in found]
+        return [because_of(runs, Decision.HOLD, kind, reason) for _, kind, reason in found[:1]]
+
+    def objected_by_others(self, watcher: str) -> list[str]:
+        entries = (it.latest for it in self._tracks.values() if it.latest)
+        runs = (self.expectations.judge(it.fact) for it in entries if it.watcher != watcher)
+        return [run.check for run in runs if _objection(run)]
+
+    def flapping(self, now: float) -> Iterator[Verdict]:
+        """One spell of silence ages out, or it would hold for hours on a check that runs rarely."""
+        for id in self.terms.checks:
+            track = self._tracks[id]
+            runs = [it for it in track.recent if self._is_mesh_red(it.fact)]
+            if not runs:
+                continue
+            # It starts as if after a pass, so that a red and then a pass is a flip.
+            reds = [False, *(entry in runs for entry in track.recent)]
+            spells = sum(red for red, _ in groupby(reds))
+            if flaps(reds) and (spells > 1 or 0 <= now - runs[-1].uptime < self.terms.settle):
+                last: Run = runs[-1].fact
+                reason = f"{last.headline}: {id} is flapping, red in {len(runs)} of its last runs"
+                yield because_of([last], Decision.HOLD, Reason.FLAPPING, reason)
+
+    def waits(self, now: float) -> Iterator[Verdict]:
+        if awaited := self.awaited():
+            yield hold(Reason.WAITING, f"waiting for {few(awaited)}", awaited)
+        required = [id for id in self.terms.fresh_for if self.expectations.requires(id)]
+        if stale := [id for id in required if self._is_stale(self._tracks[id], now)]:
+            yield hold(Reason.STALE, f"stale results: {few(stale)}", stale)
+        heard = [it.heard.fact for it in self._tracks.values() if it.heard]
+        passed = (it for it in heard if it.check in required or (it.is_witness and it.is_required))
+        if not any(run.speaks_for_target for run in passed):
+            reason = "only offline and built-in checks are passing, which says nothing of the mesh"
+            yield hold(Reason.NOTHING_LIVE, reason, final=self.is_complete())
+        if (done := self.clean_sweeps) < (sweeps := self.terms.sweeps):
+            behind = (id for id in self.terms.each_sweep if self._tracks[id].clean_runs < sweeps)
+            yield hold(Reason.WAITING, f"{done} of {counted(sweeps, 'clean sweep')}", behind)
+
+    def awaited(self) -> list[str]:
+        """Even a check that need not pass could still turn out a new red."""
+        return [id for id in self.terms.fresh_for if not self._tracks[id].heard]
+
+    def is_complete(self) -> bool:
+        return not self.awaited() and self.clean_sweeps >= self.terms.sweeps
+
+    def runs_left(self) -> dict[str, int]:
+        """How often each check must still run clean."""
+        sweeps = {
+            id: self.terms.sweeps - self._tracks[id].clean_runs for id in self.terms.each_sweep
+        }
+        return dict.fromkeys(self.awaited(), 1) | {id: n for id, n in sweeps.items() if n > 0}
+
+    def progress(self) -> Progress:
+        total = len(self.terms.fresh_for)
+        return Progress(total - len(self.runs_left()), total)
+
+    def summary(self) -> str:
+        """What a go-ahead rests on, and what it leaves out."""
+        runs = [run for run in self._latest() if run.check in self.terms.fresh_for]
+        count = Counter(run.status for run in runs)
+        left_out = {
+            "known red": sum(run.is_known for run in runs),
+            "waived": sum(run.is_waived for run in runs),
+            "skipped": count[Status.SKIP],
+            "not run": len({*self.terms.checks, *self.expectations.entries}) - len(runs),
+        }
+        told = (f"{number} {what}" for what, number in left_out.items() if number)
+        return ", ".join([f"{count[Status.PASS]} passed", *told])
+
+    def _latest(self) -> list[Run]:
+        entries = (self._tracks[id].latest for id in self.terms.checks)
+        return [self.expectations.judge(entry.fact) for entry in entries if entry]
+
+    def _is_mesh_red(self, run: Run) -> bool:
+        """Our own mended credential or bug is no flapping of the mesh."""
+        ours = run.cause in (Cause.UNUSABLE, Cause.BUG)
+        return run.status.is_red and not ours and self.expectations.judge(run).is_new_red
+
+    def _is_stale(self, track: _Track, now: float) -> bool:
+        if track.heard is None:
+            return False
+        run: Run = track.heard.fact
+        allowed = self.terms.fresh_for.get(run.check, float("inf")) + 2 * run.duration_ms / 1000
+        return now - track.heard.uptime > allowed
+
+
+def _is_soft_red(run: Run) -> bool:
+    return run.is_new_red and not run.wrong_answers
+
+
+def _objection(run: Run) -> tuple[Reason, str] | None:
+    """What keeps a run from being clean, if anything."""
+    if run.status is Status.NOT_VALIDATED:
+        ours = "credential" if run.part == "credential" else f"{run.part} setting"
+        return Reason.UNUSABLE, f"our {ours} is unusable: {run.detail}"
+    if run.is_new_red:
+        red = f"{run.headline}: {run.check} is red{on_nodes(run)}"
+        if run.is_required or run.cause is Cause.LOST or (run.expected and run.expected.is_red):
+            return Reason.RED, red
+        return Reason.UNRECORDED, f"{red} and the baseline does not record it"
+    if run.is_required and not is_clean(run):
+        return Reason.LOST_COVERAGE, f"{run.check} lost coverage: {run.detail}"
+    if run.drifted:
+        return Reason.DRIFT, f"{run.check} drifted from its wire snapshot"
+    return None

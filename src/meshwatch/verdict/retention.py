@@ -1,0 +1,159 @@
+"""Which facts may be dropped without changing any verdict, now or after further facts."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+
+from meshwatch.model.facts import (
+    KINDS,
+    BrokerStates,
+    Concern,
+    LookedAway,
+    StoredFact,
+    WatchBegan,
+    WatchEnded,
+)
+from meshwatch.model.result import Status
+from meshwatch.model.timeline import FLAP_WINDOW, Marker, Run
+from meshwatch.verdict.concerns import Concerns
+from meshwatch.verdict.decision import Decision
+from meshwatch.verdict.findings import Findings, began_after, is_clean
+from meshwatch.verdict.fold import JUDGES, NOBODY
+from meshwatch.verdict.slowness import RUNS_BEFORE
+
+# Passes are of use only to a loop that still runs, so those of the last few set-ups will do.
+_SETUPS = 8
+
+
+def needed(entries: Sequence[StoredFact], spared: int = 0) -> set[int]:
+    """The numbers of the facts to keep, among them the newest `spared`."""
+    watches = {it.watcher: it.fact for it in entries if isinstance(it.fact, WatchBegan)}
+    by_watch = [(entry, watches.get(entry.watcher, NOBODY)) for entry in entries]
+    setups = [*dict.fromkeys(watch.setup for _, watch in reversed(by_watch))][:_SETUPS]
+    meshes = {"", *(watch.mesh for watch in watches.values() if watch.setup in setups)}
+    markers = [it for it in entries if isinstance(it.fact, Marker) and not it.fact.automatic]
+    marked = markers[-1].number if markers else 0
+    runs = [(entry, watch) for entry, watch in by_watch if isinstance(entry.fact, Run)]
+    since = [(it, watch) for it, watch in runs if it.number > marked and began_after(it, marked)]
+    lately = [(entry, watch) for entry, watch in since if watch.setup in setups]
+    timed = ((watch.mesh, it) for it, watch in runs if it.fact.trips and watch.mesh in meshes)
+    most = max((watch.sweeps for watch in watches.values()), default=0)
+
+    kept = [
+        *markers[-1:],
+        *entries[max(len(entries) - spared, 0) :],
+        *(it for mesh in meshes for it in _findings(by_watch, mesh, marked)),
+        *_shared_concerns(entries),
+        *_judged(entries, marked),
+        *_last(1, ((watch.setup, it) for it, watch in lately)),
+        *_last(1, ((watch.setup, it) for it, watch in lately if _is_amiss(it.fact))),
+        *_last(most + 1, ((watch.setup, it) for it, watch in lately if watch.loops)),
+        *_last(2 * FLAP_WINDOW, ((watch.setup, it) for it, watch in _flappers(lately))),
+        *_last(RUNS_BEFORE, (((key, it.number > marked), it) for key, it in timed)),
+    ]
+    for kind, (_, count) in KINDS.items():
+        kept += [it for it in entries if type(it.fact) is kind][-count:] if count else []
+    numbers = {entry.number for entry in kept}
+    numbers |= _endings(since, numbers)
+    watchers = {entry.watcher for entry in entries if entry.number in numbers}
+    ended = {entry.watcher for entry in entries if isinstance(entry.fact, WatchEnded)}
+    paused = [watcher for watcher in watches if watcher not in ended][-_SETUPS:]
+    return numbers | _standing(entries, {*watchers, *paused})
+
+
+def _findings(
+    by_watch: list[tuple[StoredFact, WatchBegan]], mesh: str, marked: int
+) -> Iterator[StoredFact]:
+    findings = Findings()
+    for entry, watch in by_watch:
+        match entry.fact:
+            case Run() if watch.mesh == mesh and began_after(entry, marked):
+                findings.take(entry, watch)
+            case LookedAway() | BrokerStates(outage=str()):
+                findings.forget_silences(entry.watcher)
+    return findings.rests_on()
+
+
+def _shared_concerns(entries: Sequence[StoredFact]) -> Iterable[StoredFact]:
+    concerns = Concerns()
+    for entry in entries:
+        concerns.take(entry)
+    return concerns.standing.values()
+
+
+def _judged(entries: Sequence[StoredFact], marked: int) -> Iterator[StoredFact]:
+    """Each fact that gave a judge a new reason to roll back."""
+    for judge in (make(NOBODY) for make in JUDGES):
+        reasons: set[str] = set()
+        for entry in entries:
+            if entry.number > marked and not isinstance(entry.fact, Run):
+                judge.take(entry)
+                found = judge.objections(entry.uptime)
+                if (
+                    new := {it.reason for it in found if it.decision is Decision.ROLL_BACK}
+                    - reasons
+                ):
+                    reasons |= new
+                    yield entry
+
+
+def _flappers(runs: list[tuple[StoredFact, WatchBegan]]) -> list[tuple[StoredFact, WatchBegan]]:
+    """The runs that can show flapping, of the checks that have been red."""
+    red = {entry.fact.check for entry, _ in runs if entry.fact.status.is_red}
+    return [
+        (entry, watch) for entry, watch in runs if entry.fact.check in red and entry.fact.can_flap
+    ]
+
+
+def _is_amiss(run: Run) -> bool:
+    """Whether it may have started the count of clean sweeps again."""
+    return run.status is not Status.PASS or run.drifted
+
+
+def _last(count: int, runs: Iterable[tuple[object, StoredFact]]) -> Iterator[StoredFact]:
+    """The last runs of each check in each group."""
+    groups: defaultdict[object, deque[StoredFact]] = defaultdict(lambda: deque(maxlen=count))
+    for group, entry in runs:
+        groups[group, entry.fact.check].append(entry)
+    return (entry for entries in groups.values() for entry in entries)
+
+
+def _endings(runs: list[tuple[StoredFact, WatchBegan]], kept: set[int]) -> set[int]:
+    """What ended the streak or the silence of each kept red, or it would run on into the next."""
+    endings = set()
+    open_streaks: set[tuple[str, str]] = set()
+    last_red: dict[tuple[str, str], Run] = {}
+    for entry, watch in runs:
+        run: Run = entry.fact
+        track, own = (watch.setup, run.check), (entry.watcher, run.check)
+        if is_clean(run) and track in open_streaks:
+            open_streaks.remove(track)
+            endings.add(entry.number)
+        if (red := last_red.get(own)) and (run.unsettled or run.in_outage or _unlike(red, run)):
+            del last_red[own]
+            endings.add(entry.number)
+        if run.is_new_red and (entry.number in kept or entry.number in endings):
+            open_streaks.add(track)
+            last_red[own] = run
+    return endings
+
+
+def _unlike(red: Run, run: Run) -> bool:
+    return (red.new_failures, red.wrong_answers, red.red_nodes) != (
+        run.new_failures,
+        run.wrong_answers,
+        run.red_nodes,
+    )
+
+
+def _standing(entries: Sequence[StoredFact], watchers: set[str]) -> set[int]:
+    """The last word of each of these processes on each subject."""
+    last = {
+        (
+            it.watcher,
+            type(it.fact),
+            it.fact.topic if isinstance(it.fact, Concern) else "",
+        ): it.number
+        for it in entries
+        if it.watcher in watchers and not isinstance(it.fact, Run)
+    }
+    return set(last.values())

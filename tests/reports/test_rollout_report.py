@@ -1,0 +1,36 @@
+from prometheus_client import CollectorRegistry
+
+from meshwatch.engine.board import Board
+from meshwatch.engine.events import FactStored
+from meshwatch.engine.options import LoopOptions
+from meshwatch.engine.rollout_outcome import RolloutOutcome
+from meshwatch.model.facts import StoredFact
+from meshwatch.model.fleet import AgentState, Fleet, FleetAgent
+from meshwatch.model.target import Target
+from meshwatch.reports.metrics import Metrics
+from meshwatch.reports.rollout import rollout_markdown
+from meshwatch.verdict.decision import Reason, hold
+
+HOSTILE = "[x](https://a.invalid) <img> | @all"
+FLEET = Fleet(5, (FleetAgent("K", HOSTILE, "1", "N", False, AgentState.GONE),))
+
+
+def board():
+    return Board(Target("prod"), (), LoopOptions())
+
+
+def test_an_agents_name_stays_text_in_markdown():
+    verdict = hold(Reason.NOT_BACK, str(FLEET))
+    page = rollout_markdown(RolloutOutcome("1.2", board(), verdict, began=True, fleet=FLEET))
+    assert "1 of 1 agent is not back" in page
+    assert not any(it in page for it in ("[x]", "://", "<img", "@all"))
+    assert {line.count("|") for line in page.splitlines()} == {0, 3}
+
+
+def test_metrics_carry_the_fleet():
+    registry, metrics = CollectorRegistry(), Metrics(board())
+    registry.register(metrics)
+    metrics.apply(FactStored(StoredFact(FLEET)))
+    sample = registry.get_sample_value
+    assert sample("meshwatch_fleet_missing", {"target": "prod"}) == 1
+    assert sample("meshwatch_fleet_agents", {"target": "prod", "state": "gone"}) == 1
