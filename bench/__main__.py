@@ -5,15 +5,19 @@ import platform
 import sys
 import tempfile
 
-from bench import headless, longevity, view
+from bench import day, headless, longevity, record, rollouts, view
 from meshwatch.model.target import SETTINGS
 
 PARTS = {
     "sweeps": headless.sweeps,
+    "whole": headless.whole_sweep,
+    "day": day.cost,
     "help": headless.help_time,
     "detection": headless.detection,
+    "verdict": rollouts.verdict_times,
     "view": view.responsiveness,
     "history": view.history,
+    "record": record.commands,
     "longevity": longevity.growth,
 }
 

@@ -12,11 +12,11 @@ from typing import Any
 
 from bench.load import cpu_load
 from meshwatch.agent.client import Client
-from meshwatch.checks.access import Access
-from meshwatch.checks.attempt import attempt
-from meshwatch.checks.catalogue import all_checks
-from meshwatch.checks.session import Session
-from meshwatch.checks.survey import survey
+from meshwatch.checks.base.access import Access
+from meshwatch.checks.base.session import Session
+from meshwatch.checks.harness.attempt import attempt
+from meshwatch.checks.harness.catalogue import all_checks
+from meshwatch.checks.harness.survey import survey
 from meshwatch.lab.launch import LabProcess
 from meshwatch.model.result import Result, Status
 from meshwatch.model.target import LAB_SHAPES

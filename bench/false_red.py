@@ -7,10 +7,10 @@ import sys
 from typing import Any
 
 from bench.load import cpu_load
-from meshwatch.checks.attempt import attempt
-from meshwatch.checks.catalogue import all_checks
-from meshwatch.checks.session import Session
-from meshwatch.checks.survey import survey
+from meshwatch.checks.base.session import Session
+from meshwatch.checks.harness.attempt import attempt
+from meshwatch.checks.harness.catalogue import all_checks
+from meshwatch.checks.harness.survey import survey
 from meshwatch.lab.launch import LabProcess
 from meshwatch.lab.remote import RemoteLab
 from meshwatch.model.result import Status

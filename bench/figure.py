@@ -25,6 +25,6 @@ class Figure:
         ratio = f"{self.ratio:.1f}× faster" if self.faster else f"{self.ratio:.2f}×"
         target = f"{'≥' if self.faster else '≤'} {self.target:g}×{'' if self.met else ', MISSED'}"
         values = (
-            f"{float(f'{value:.3g}'):g} {self.unit}".strip() for value in (self.ours, self.beside)
+            f"{float(f'{value:.3g}'):,g} {self.unit}".strip() for value in (self.ours, self.beside)
         )
         return f"| {' | '.join([self.name, *values, ratio, target])} |"

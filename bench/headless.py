@@ -11,14 +11,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bench.figure import Figure
-from meshwatch.checks.check import Footprint
-from meshwatch.checks.index import check_index
+from meshwatch.checks.harness.catalogue import all_checks
+from meshwatch.checks.harness.index import check_index
 from meshwatch.engine.events import CheckFinished, Event
 from meshwatch.engine.monitor import Monitor
 from meshwatch.engine.options import LoopOptions
 from meshwatch.lab.faults import Fault, all_faults
 from meshwatch.lab.launch import LabProcess
 from meshwatch.lab.remote import RemoteLab
+from meshwatch.model.check_info import Footprint
 from meshwatch.model.result import Status
 from meshwatch.model.target import Target
 from meshwatch.store.targets import lab_target
@@ -34,10 +35,17 @@ INTERVAL = 2.0
 def sweeps() -> Iterator[Figure]:
     with LabProcess() as lab:
         env = os.environ | lab.variables()
-        for ids, waits, target in ((CORE, CORE_WAITS, 15), (CORE + PEERING, ALL_WAITS, 20)):
+        for ids, waits, target in ((CORE, CORE_WAITS, 15), (CORE + PEERING, ALL_WAITS, 30)):
             seconds = statistics.median(_sweep(ids, env) for _ in range(7))
             name = f"Sweep of {len(ids)} checks, beside upstream's fixed waits"
             yield Figure(name, seconds, waits, "s", target, faster=True)
+
+
+def whole_sweep() -> Iterator[Figure]:
+    with LabProcess() as lab:
+        ids = [id for id in all_checks() if id != "c06"]
+        seconds = statistics.median(_sweep(ids, os.environ | lab.variables()) for _ in range(5))
+    yield Figure("Sweep of all checks but c06, beside its target", seconds, 4, "s", 1)
 
 
 def _sweep(ids: Sequence[str], env: dict[str, str]) -> float:

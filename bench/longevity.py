@@ -8,10 +8,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from statistics import median
 
 from bench.figure import Figure
 from bench.terminal import Terminal
-from meshwatch.checks.index import check_index
+from meshwatch.checks.harness.index import check_index
 from meshwatch.cli.main import main
 from meshwatch.model.target import Target
 from meshwatch.store.history import History, history_path
@@ -23,16 +24,17 @@ def growth() -> Iterator[Figure]:
         terminal.until_text("PROCEED")
         early, late = (_after(sweeps, terminal) for sweeps in (100, 1000))
     for (name, unit), before in early.items():
-        yield Figure(f"{name} after 1,000 sweeps, beside 100", late[name, unit], before, unit, 1.1)
+        title, target = f"{name} after 1,000 sweeps, beside 100", 1.05 if unit == "MB" else 1.1
+        yield Figure(title, late[name, unit], before, unit, target)
 
 
 def _after(sweeps: int, terminal: Terminal) -> dict[tuple[str, str], float]:
-    """A sweep is one run of every check but c06, which waits out a timer and runs less often."""
+    """A sweep starts each check that is not still running, so the median check counts them."""
     with closing(History(history_path(Target("lab", "lab")))) as history:
-        while min(history.tally(id, 0).runs for id in check_index() if id != "c06") < sweeps:
-            terminal.read(2)
+        while median(history.tally(id, 0).runs for id in check_index()) < sweeps:
+            terminal.read(5)
     terminal.press("p")
-    terminal.read(10)
+    terminal.read(40)  # Until the last runs have had their second looks.
     terminal.process.send_signal(signal.SIGUSR1)
     terminal.read(3)
     measured = {

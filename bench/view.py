@@ -1,6 +1,5 @@
 """The real view in a terminal, beside a bare Textual app."""
 
-import os
 import statistics
 import sys
 import time
@@ -12,8 +11,8 @@ from pathlib import Path
 from bench.figure import Figure
 from bench.headless import MESHWATCH
 from bench.terminal import Terminal
-from meshwatch.checks.index import check_index
-from meshwatch.engine.options import LoopOptions, cadence, loops
+from meshwatch.checks.harness.index import check_index
+from meshwatch.model.pace import loops, quiet_cadence
 from meshwatch.model.result import Status
 from meshwatch.model.target import Target
 from meshwatch.model.timeline import Marker, Run
@@ -23,29 +22,32 @@ BARE = [sys.executable, str(Path(__file__).with_name("bare_app.py"))]
 VIEW = [MESHWATCH, "--lab"]
 UP, DOWN = "\x1b[A", "\x1b[B"
 _CPU_SECONDS = 60
-WEEK = 7 * 86400
+DAY = 86400
 
 
 def responsiveness() -> Iterator[Figure]:
-    ours, bare = zip(*([_first_paint(it) for it in (VIEW, BARE)] for _ in range(9)), strict=True)
-    yield Figure("First paint, beside a bare app", *map(statistics.median, (ours, bare)), "ms", 1.5)
+    pairs = ((_first_paint(VIEW, "fixtures"), _first_paint(BARE, "c17")) for _ in range(9))
+    ours, bare = map(statistics.median, zip(*pairs, strict=True))
+    yield Figure("First paint, beside a bare app", ours, bare, "ms", 1.25)
 
     with Terminal(BARE) as terminal:
         terminal.until_text("c17")
         bare_keys, bare_cpu = _key_to_paint(terminal), _cpu(terminal)
     with Terminal([*VIEW, "--interval", "1"]) as terminal:
         terminal.until_text("PROCEED")
+        terminal.press(" ")
+        terminal.until_text("c11 ")
         keys = _key_to_paint(terminal)
         terminal.press("p")
         terminal.idle(20)  # Until the last runs have ended and their results gone stale.
         cpu = _cpu(terminal)
-    yield Figure("Key to paint during sweeps, p95, beside it idle", keys, bare_keys, "ms", 4)
+    yield Figure("Key to paint during sweeps, p95, beside it idle", keys, bare_keys, "ms", 2)
     yield Figure("CPU while paused, beside it idle", cpu, bare_cpu, "%", 2)
 
 
-def _first_paint(command: list[str]) -> float:
+def _first_paint(command: list[str], last_row: str) -> float:
     with Terminal(command) as terminal:
-        return (terminal.until_text("c17", step=1.5) - terminal.began) * 1000
+        return (terminal.until_text(last_row, step=1.5) - terminal.began) * 1000
 
 
 def _key_to_paint(terminal: Terminal) -> float:
@@ -64,6 +66,10 @@ def _key_to_paint(terminal: Terminal) -> float:
     for key, moves_to in [(DOWN, row + 1), (UP, row)] * 100:
         pressed = terminal.press(key)
         times.append((terminal.until(partial(has_cursor, moves_to)) - pressed) * 1000)
+    return _p95(times)
+
+
+def _p95(times: list[float]) -> float:
     return statistics.quantiles(times, n=20)[-1]
 
 
@@ -75,41 +81,40 @@ def _cpu(terminal: Terminal) -> float:
 
 
 def history() -> Iterator[Figure]:
-    homes = [Path(os.environ["XDG_DATA_HOME"]) / name for name in ("week", "tenth")]
-    for home, seconds in zip(homes, (WEEK, WEEK / 10), strict=True):
-        os.environ["XDG_DATA_HOME"] = str(home)
-        _record(seconds)
-    week, tenth = zip(*([_open_history(it) for it in homes] for _ in range(7)), strict=True)
-    name = "Opening the History tab on a week of results, beside a tenth"
-    yield Figure(name, *map(statistics.median, (week, tenth)), "ms", 1.5)
+    _record(7 * DAY)
+    with Terminal(VIEW) as terminal:
+        terminal.until_text("PROCEED")
+        terminal.press(" ")
+        terminal.until_text("c11 ")
+        keys = _key_to_paint(terminal)
+        opening = _p95([_open_history(terminal) for _ in range(40)])
+    name = "Opening History on a week of results, p95, beside a key to paint"
+    yield Figure(name, opening, keys, "ms", 3)
 
 
 def _record(seconds: float) -> None:
-    """Every run that a real mesh would have had at the default pace, one in 500 of them red."""
-    start, paced = time.time() - seconds, Target()
+    """Every run that a real mesh would have had at the quiet pace, one in 500 of them red."""
+    start, paced = time.time() - seconds, Target(urls=("nats://127.0.0.1",))
     with closing(History(history_path(Target("lab", "lab")))) as stored:
-        for day in range(0, int(seconds), 86400):
+        for day in range(0, int(seconds), DAY):
             stored.mark(Marker(start + day, "deploy"))
-        for id, check in check_index().items():
-            if loops(check, paced):
-                every = cadence(check, paced) or LoopOptions().interval
-                stored.add(
-                    (
-                        Run(
-                            id,
-                            start + n * every,
-                            Status.PASS if n % 500 else Status.FAIL,
-                            20,
-                            "held",
-                        ),
-                        None,
-                    )
-                    for n in range(int(seconds / every))
-                )
+            for id, check in check_index().items():
+                every = int(quiet_cadence(check, paced))
+                times = range(day, day + DAY, every) if loops(check, paced) else ()
+                stored.add((_run(id, start + at, red=at // every % 500 == 0), None) for at in times)
 
 
-def _open_history(home: Path) -> float:
-    with Terminal(VIEW, {"XDG_DATA_HOME": str(home)}) as terminal:
-        terminal.until_text("c17", step=0.02)
-        terminal.press("\r4")
-        return (terminal.until_text("  held", step=0.02) - terminal.began) * 1000
+def _run(id: str, at: float, *, red: bool) -> Run:
+    return Run(id, at, Status.FAIL if red else Status.PASS, 20, "held")
+
+
+def _open_history(terminal: Terminal) -> float:
+    """From the tab's key, on a check that was opened just before, until its runs show."""
+    terminal.press("\r")
+    terminal.until_text("Envelopes")
+    terminal.idle(0.3)
+    pressed = terminal.press("4")
+    shown = terminal.until_text("  held")
+    terminal.press("\x1b")
+    terminal.until_text("next red")
+    return (shown - pressed) * 1000
