@@ -15,6 +15,7 @@ from meshwatch.engine.brokers import BrokerWatch
 from meshwatch.engine.discovery import discover_nodes
 from meshwatch.engine.expected import ExpectedResults
 from meshwatch.engine.housekeeping import Housekeeping
+from meshwatch.engine.memory import return_free_memory
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.pacing import Pacer
 from meshwatch.engine.roll_keeper import RollKeeper
@@ -87,6 +88,7 @@ class Monitor:
                     self._keep_witnesses()
                     self._tasks.take_orders()
                     self._tasks.spawn(self._ticks())
+                    self._tasks.spawn(return_free_memory())
                     self._tasks.spawn(self._sweep_forever())
                     await self._tasks.stopping.wait()
                 finally:
