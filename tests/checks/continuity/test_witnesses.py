@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from meshwatch.checks.base.session import Session
-from meshwatch.checks.continuity.witness import differences
+from meshwatch.checks.continuity.witness import first_loss
 from meshwatch.checks.harness.attempt import attempt
 from meshwatch.checks.harness.catalogue import all_checks, catalogue
 from meshwatch.checks.harness.cleanup import remove_leftovers
@@ -177,8 +177,10 @@ async def test_old_ones_are_renewed_in_time_and_too_old_ones_prove_nothing(lab):
 
 
 def test_added_members_are_no_difference_but_all_else_is():
-    before = {"a": [{"id": "x"}], "b": "text"}
-    assert differences(before, {"a": [{"id": "x", "new": 1}], "b": "text", "c": 2}) is None
-    assert differences(before, {"a": [{"id": "y"}], "b": "text"}).expected == "`a[0].id` as x"
-    assert differences(before, {"a": [], "b": "text"}).seen == "[]"
-    assert differences(before, {"a": [{"id": "x"}]}).seen == "none"
+    before = {"a": [{"id": "x"}], "b": True}
+    assert first_loss(before, {"a": [{"id": "x", "new": 1}], "b": True, "c": 2}) is None
+    assert first_loss(before, {"a": [{"id": "y"}], "b": True}).expected == "a[0].id: x"
+    assert first_loss(before, {"a": [], "b": True}).seen == "a: []"
+    assert first_loss(before, {"a": [{"id": "x"}] * 2, "b": True}).expected == "a: a list of 1"
+    assert first_loss(before, {"a": [{"id": "x"}]}).seen == "b: none"
+    assert first_loss(before, {"a": [{"id": "x"}], "b": 1}).seen == "b: 1"

@@ -8,7 +8,6 @@ import pytest
 
 from meshwatch.agent.client import Client
 from meshwatch.checks.base.session import Session
-from meshwatch.checks.support.registrants import differences
 from meshwatch.lab.parts.discovery import Discovery
 from meshwatch.lab.parts.mailboxes import Mailboxes
 from meshwatch.lab.parts.registry import Registry
@@ -155,13 +154,6 @@ async def test_a_mesh_that_wants_names_still_has_its_visibility_checked(monkeypa
         assert not_passing(await run_checks(target, "r08c")) == {}
         await lab.switch("discovery-shows-private", broken=True)
         assert (await run_check(target, "r08c")).cause is Cause.FORBIDDEN
-
-
-def test_differences_allows_added_members_and_nothing_else():
-    sent = {"a": [1, {"b": True}], "c": "text"}
-    assert differences({"a": [1, {"b": True, "added": 0}], "c": "text", "d": 1}, sent) == []
-    assert differences({"a": [1, {"b": 1}]}, sent) == ["a[1].b is 1", "c is missing"]
-    assert len(differences({"a": [1, {"b": True}, 2], "c": "text"}, sent)) == 1
 
 
 async def test_subjects_and_members_are_the_specifications(lab):

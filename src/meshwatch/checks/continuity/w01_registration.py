@@ -44,7 +44,7 @@ async def verify(ctx: Context, facts: Json) -> Findings:
     found = isinstance(listed, list) and agent.id in [dig(it, "id") for it in listed]
     return {
         rules.REGISTRATION_LASTS: None,
-        rules.MANIFEST_LASTS: witness.differences(facts["manifest"], stored),
+        rules.MANIFEST_LASTS: witness.first_loss(facts["manifest"], stored),
         rules.LISTING_LASTS: None if found else Loss("the agent", "a listing without it"),
     }
 

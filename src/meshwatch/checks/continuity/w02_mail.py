@@ -45,7 +45,7 @@ async def verify(ctx: Context, facts: Json) -> Findings:
     seen = "a mailbox without it" if found is None else "a message that is not as it was signed"
     return {
         rules.MAIL_LASTS: None if found == facts["mail"] else Loss("one message waiting", seen),
-        rules.MAILBOX_SETTINGS_LAST: witness.differences(facts["settings"], box.get("config")),
+        rules.MAILBOX_SETTINGS_LAST: witness.first_loss(facts["settings"], box.get("config")),
     }
 
 

@@ -95,7 +95,7 @@ async def verify(ctx: Context, facts: Json) -> Findings:
         elif (record := record_in(answer)) is None:
             losses.append(Loss(f"the task on wire {planted['wire']}", dig(answer, "error", "code")))
         else:
-            losses.append(witness.differences(planted["record"], record))
+            losses.append(witness.first_loss(planted["record"], record))
     if not losses:
         raise Missing("not covered: the only wire that it was planted on is closed")
     return {rules.TASK_RECORD_LASTS: next(filter(None, losses), None)}

@@ -13,6 +13,7 @@ from meshwatch.checks.base.steps import Violation
 from meshwatch.checks.check import Check, Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.mailboxes import clear_mailbox
+from meshwatch.checks.support.members import misfits
 from meshwatch.model.errors import Missing
 from meshwatch.model.result import Cause, UnderTest
 from meshwatch.model.text import brief, clock_time
@@ -124,18 +125,9 @@ def payload_of(answer: Json, what: str, part: str) -> Json:
     return dict(answer["payload"])
 
 
-def differences(before: object, after: object, path: str = "") -> Loss | None:
+def first_loss(before: object, after: object) -> Loss | None:
     """The first thing in `before` that `after` lacks or has otherwise. Members may be added."""
-    if isinstance(before, dict) and isinstance(after, dict):
-        parts = [(it, after.get(name), f"{path}.{name}") for name, it in before.items()]
-    elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
-        parts = [(it, after[place], f"{path}[{place}]") for place, it in enumerate(before)]
-    elif before == after:
-        return None
-    else:
-        name = f"`{path.lstrip('.')}` as " if path else ""
-        return Loss(name + brief(before, 120), "none" if after is None else brief(after, 120))
-    return next(filter(None, (differences(*part) for part in parts)), None)
+    return next((Loss(*misfit.in_words()) for misfit in misfits(after, before)), None)
 
 
 async def _tend(ctx: Context, store: WitnessStore, plant: Plant, verify: Verify) -> str:

@@ -11,10 +11,10 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.checks.support.listings import Directory
+from meshwatch.checks.support.members import expect_members
 from meshwatch.checks.support.registrants import (
     LOOKS,
     Registrant,
-    differences,
 )
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol import subjects
@@ -127,7 +127,7 @@ async def manifests(ctx: Context) -> str:
         (rules.LISTING_COMES_BACK_WHOLE, "discovery", found[agent.id], listing),
     ):
         with ctx.apart():
-            ctx.expect_equal(rule, differences(served, sent), [])
+            expect_members(ctx, rule, served, sent)
         for filled_in, seen, expected in (
             (rules.INBOX_IS_FILLED_IN, dig(served, "endpoints", "inbox"), subjects.inbox(agent.id)),
             (rules.RUNNING_AGENT_HAS_NO_STATUS, served.get("status"), None),
@@ -145,6 +145,6 @@ async def manifests(ctx: Context) -> str:
         holds = seen in ("public", "private")
         ctx.expect(rules.VISIBILITY_IS_FILLED_IN, holds, expected="public or private", seen=seen)
     if ctx.applies(rules.OLD_NAMES_ARE_ACCEPTED):
-        wrong = differences(stored, {"offerings": offerings[1:], "skills": None})
-        ctx.expect_equal(rules.OLD_NAMES_ARE_ACCEPTED, wrong, [])
+        renamed = {"offerings": offerings[1:], "skills": None}
+        expect_members(ctx, rules.OLD_NAMES_ARE_ACCEPTED, stored, renamed)
     return "every member came back, and the defaults were filled in"

@@ -12,10 +12,10 @@ from typing import Any
 from meshwatch.checks import needs
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
+from meshwatch.checks.support.members import expect_members
 from meshwatch.checks.support.registrants import (
     LOOKS,
     Registrant,
-    differences,
 )
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol.jsontext import Json, dig, list_in
@@ -99,21 +99,17 @@ async def storefronts(ctx: Context) -> str:
     advertised = (
         ["advertised"] if dig(public, "offerings") == ["advertised"] else written["offerings"]
     )
-    expect(
-        rules.PUBLIC_BLOCK_IS_VERBATIM, differences(public, written | {"offerings": advertised}), []
-    )
+    with ctx.apart():
+        verbatim = written | {"offerings": advertised}
+        expect_members(ctx, rules.PUBLIC_BLOCK_IS_VERBATIM, public, verbatim)
     details = list_in(dig(public, "offering_details"))
     expect(
         rules.STOREFRONT_SHOWS_WHAT_IS_ADVERTISED, [dig(it, "id") for it in details], ["advertised"]
     )
-    wrong = differences(public, MODES)
-    wrong += [
-        it
-        for each in details
-        if dig(each, "id") == "advertised"
-        for it in differences(each, ADVERTISED)
-    ]
-    expect(rules.STOREFRONT_COPIES_DECLARATIONS, wrong, [])
+    with ctx.apart():
+        expect_members(ctx, rules.STOREFRONT_COPIES_DECLARATIONS, public, MODES)
+        for detail in (it for it in details if dig(it, "id") == "advertised"):
+            expect_members(ctx, rules.STOREFRONT_COPIES_DECLARATIONS, detail, ADVERTISED)
 
     secret = ctx.unique()
     uis = [

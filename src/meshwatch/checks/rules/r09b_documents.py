@@ -17,9 +17,9 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.announcements import Announcements
 from meshwatch.checks.support.blocks import aside, blamed_on
+from meshwatch.checks.support.members import expect_success
 from meshwatch.checks.support.registrants import (
     LOOKS,
-    differences,
 )
 from meshwatch.model.result import UnderTest
 from meshwatch.protocol.documents import DESCRIPTORS, EVALUATIONS, DocumentKind, digest
@@ -151,8 +151,8 @@ class Shelf:
             given = {
                 it: confirmed[it] for it in confirmed if dig(answer, "payload", it) is not None
             }
-            wrong = answer.get("error") or differences(answer.get("payload") or {}, given)
-            ctx.expect_equal(rule, wrong, [], about=f"storing a {self._kind.member}")
+            said = answer | {"payload": answer.get("payload") or {}}
+            expect_success(ctx, rule, said, given, f"storing a {self._kind.member}")
             current = await ctx.eventually(
                 f"a lookup to give the new {self._kind.member}",
                 self._current,
@@ -168,8 +168,7 @@ class Shelf:
 
     def _expect_served(self, rule: Rule, answer: Json, document: Json) -> None:
         wanted = {self._kind.member: self._text_of(document), "digest": digest(bytes_of(document))}
-        wrong = answer.get("error") or differences(answer.get("payload"), wanted)
-        self._ctx.expect_equal(rule, wrong, [], about=self._kind.member)
+        expect_success(self._ctx, rule, answer, wanted, self._kind.member)
 
     async def _put(self, sender: Client, document: Json) -> Json:
         return await sender.call(self._kind.put, {self._kind.member: self._text_of(document)})

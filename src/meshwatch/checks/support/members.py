@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from meshwatch.checks.base.access import Access
 from meshwatch.checks.base.steps import Steps, same_json
+from meshwatch.model.text import brief
 from meshwatch.protocol.instants import parse_instant
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.spec.rule import Rule
@@ -45,28 +46,43 @@ def instant_at(moment: float | None) -> Kind:
     )
 
 
-def misfits(seen: object, wanted: object, path: str = "") -> list[tuple[str, str]]:
-    """What was expected and what was seen, wherever they differ. An object may have members
-    beyond those wanted, and None wants one that is null or absent."""
+class Misfit(NamedTuple):
+    path: str
+    wanted: object
+    seen: object
+
+    def in_words(self) -> tuple[str, str]:
+        """What was expected, and what was seen."""
+        name = f"{self.path}: " if self.path else ""
+        seen = "none" if self.seen is None else brief(self.seen, 120)
+        return name + _in_words(self.wanted), name + seen
+
+
+def misfits(seen: object, wanted: object, path: str = "") -> list[Misfit]:
+    """Wherever they differ. An object may have members beyond those wanted, a list no further
+    entries, and None wants a member that is null or absent."""
     if isinstance(wanted, Mapping) and isinstance(seen, dict):
         inner = ((seen.get(it), wanted[it], f"{path}.{it}".lstrip(".")) for it in wanted)
         return [found for it in inner for found in misfits(*it)]
     if isinstance(wanted, list) and isinstance(seen, list) and len(seen) == len(wanted):
         inner = ((it, wanted[n], f"{path}[{n}]") for n, it in enumerate(seen))
         return [found for it in inner for found in misfits(*it)]
-    if wanted.fits(seen) if isinstance(wanted, Kind) else same_json(seen, wanted):
-        return []
-    name = f"{path}: " if path else ""
-    return [(name + _in_words(wanted), f"{name}{'none' if seen is None else seen}")]
+    fits = wanted.fits(seen) if isinstance(wanted, Kind) else same_json(seen, wanted)
+    return [] if fits else [Misfit(path, wanted, seen)]
 
 
 def expect_members(
-    ctx: Steps, rule: Rule, found: object, wanted: Mapping[str, object], about: str = ""
+    ctx: Steps,
+    rule: Rule,
+    found: object,
+    wanted: Mapping[str, object],
+    about: str = "",
+    part: str | None = None,
 ) -> None:
-    wrong = misfits(found, wanted)
-    expected, seen = ("; ".join(it) for it in zip(*wrong or [("", "")], strict=True))
+    wrong = [it.in_words() for it in misfits(found, wanted)]
     named = ", ".join(wanted)
-    ctx.expect(rule, not wrong, expected=expected or named, seen=seen or named, about=about)
+    expected, seen = ("; ".join(it) for it in zip(*wrong or [(named, named)], strict=True))
+    ctx.expect(rule, not wrong, expected=expected, seen=seen, about=about, part=part)
 
 
 def expect_success(
@@ -88,4 +104,6 @@ def _in_words(wanted: object) -> str:
         return f"a list of {len(wanted)}"
     if isinstance(wanted, Mapping):
         return f"an object with {', '.join(wanted)}" if wanted else "an object"
-    return wanted.words if isinstance(wanted, Kind) else "none" if wanted is None else str(wanted)
+    if isinstance(wanted, Kind):
+        return wanted.words
+    return "none" if wanted is None else brief(wanted, 120)

@@ -4,7 +4,6 @@ from typing import Any
 
 from meshwatch.agent.client import Client
 from meshwatch.checks.base.holdings import registration
-from meshwatch.checks.base.steps import same_json
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.model.text import brief
@@ -114,16 +113,3 @@ async def stored_manifest(asker: Client, agent: str) -> object:
     if dig(answer, "error", "code") not in (None, "AGENT_UNAVAILABLE"):
         raise BadAnswer(f"a lookup was refused: {brief(answer['error'])}", "registry")
     return answer.get("payload")
-
-
-def differences(stored: object, sent: object, path: str = "") -> list[str]:
-    """Where `stored` departs from `sent`. The registry may add members, but no list entries."""
-    if isinstance(stored, dict) and isinstance(sent, dict):
-        pairs = [(stored.get(it), sent[it], f"{path}.{it}".lstrip(".")) for it in sent]
-    elif isinstance(stored, list) and isinstance(sent, list) and len(stored) == len(sent):
-        pairs = [(stored[it], sent[it], f"{path}[{it}]") for it in range(len(sent))]
-    elif same_json(stored, sent):
-        return []
-    else:
-        return [f"{path or 'it'} is {'missing' if stored is None else brief(stored, 80)}"]
-    return [difference for pair in pairs for difference in differences(*pair)]

@@ -8,6 +8,7 @@ from typing import Any
 
 from meshwatch.agent.client import Client
 from meshwatch.checks.context import Context
+from meshwatch.checks.support.members import Kind, expect_members
 from meshwatch.protocol import subjects
 from meshwatch.protocol.instants import parse_instant
 from meshwatch.protocol.jsontext import Json, dig, list_in, parse_object
@@ -16,8 +17,7 @@ from meshwatch.wire.errors import BadAnswer, Silence
 from meshwatch.wire.link import Delivery
 
 INVALID = "invalid_transition"
-RECENT = "a time close to now"
-_RECENT_SECONDS = 600
+RECENT = Kind("a time close to now", lambda it: abs((parse_instant(it) or 0) - time.time()) < 600)
 _RECEIPTS = ("task_completed", "task_canceled")
 USAGE = "usage"
 
@@ -108,21 +108,10 @@ class TaskEvents:
 def expect_like(ctx: Context, rule: Rule, seen: Any, about: str, /, **wanted: Any) -> None:
     """Assert some members of an object, and go on. None stands for absent, and RECENT for now."""
     with ctx.apart():
-        ctx.expect_equal(rule, like(wanted, seen), wanted, about=about, part="tasks")
+        expect_members(ctx, rule, seen, wanted, about, "tasks")
 
 
 def expect_if_told(ctx: Context, rule: Rule, seen: Json, about: str, /, **wanted: Any) -> None:
     """For members that may be left out. One that is there must be true."""
     if told := {name: it for name, it in wanted.items() if name in seen}:
         expect_like(ctx, rule, seen, about, **told)
-
-
-def like(wanted: Any, seen: Any) -> Any:
-    """As much of `seen` as `wanted` speaks of. A mesh may add members of its own."""
-    if isinstance(wanted, dict) and isinstance(seen, dict):
-        return {name: like(it, seen.get(name)) for name, it in wanted.items()}
-    if isinstance(wanted, list) and isinstance(seen, list) and len(wanted) == len(seen):
-        return list(map(like, wanted, seen))
-    if wanted == RECENT and abs((parse_instant(seen) or 0) - time.time()) < _RECENT_SECONDS:
-        return RECENT
-    return seen
