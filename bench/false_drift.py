@@ -18,7 +18,8 @@ from meshwatch.checks.harness.attempt import attempt
 from meshwatch.checks.harness.catalogue import all_checks
 from meshwatch.checks.harness.survey import survey
 from meshwatch.lab.launch import LabProcess
-from meshwatch.model.result import Result, Status
+from meshwatch.model.result import Result
+from meshwatch.model.status import Status
 from meshwatch.model.target import LAB_SHAPES
 from meshwatch.protocol import subjects
 from meshwatch.protocol.keys import KeyPair

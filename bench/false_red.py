@@ -13,7 +13,7 @@ from meshwatch.checks.harness.catalogue import all_checks
 from meshwatch.checks.harness.survey import survey
 from meshwatch.lab.launch import LabProcess
 from meshwatch.lab.remote import RemoteLab
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.store.targets import lab_target
 
 

@@ -20,7 +20,7 @@ from meshwatch.lab.faults import Fault, all_faults
 from meshwatch.lab.launch import LabProcess
 from meshwatch.lab.remote import RemoteLab
 from meshwatch.model.check_info import Footprint
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.model.target import Target
 from meshwatch.store.targets import lab_target
 

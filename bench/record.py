@@ -11,7 +11,8 @@ from dataclasses import replace
 from bench.figure import Figure
 from bench.headless import MESHWATCH
 from meshwatch.model.facts import StoredFact
-from meshwatch.model.result import Cause, Result, Status
+from meshwatch.model.result import Result
+from meshwatch.model.status import Cause, Status
 from meshwatch.model.target import Target
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.store.history import KEPT_RUNS, History, history_path

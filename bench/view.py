@@ -13,7 +13,7 @@ from bench.headless import MESHWATCH
 from bench.terminal import Terminal
 from meshwatch.checks.harness.index import check_index
 from meshwatch.model.pace import loops, quiet_cadence
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.model.target import Target
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.store.history import History, history_path

@@ -15,7 +15,8 @@ from meshwatch.checks.harness.attempt import attempt
 from meshwatch.checks.harness.catalogue import all_checks
 from meshwatch.checks.harness.survey import survey
 from meshwatch.lab.stage import Lab
-from meshwatch.model.result import Cause, Result, Status, UnderTest
+from meshwatch.model.result import Result
+from meshwatch.model.status import Cause, Status, UnderTest
 from meshwatch.model.target import Target, read_variables
 from mutation.relay import OK, Mutant, Relay
 

@@ -14,7 +14,8 @@ from meshwatch.checks.harness.survey import survey
 from meshwatch.engine.events import SweepFinished
 from meshwatch.engine.monitor import Monitor
 from meshwatch.engine.options import LoopOptions
-from meshwatch.model.result import Result, Status, UnderTest
+from meshwatch.model.result import Result
+from meshwatch.model.status import Status, UnderTest
 from meshwatch.model.target import Target, read_variables
 
 MESHWATCH = [sys.executable, "-m", "meshwatch"]

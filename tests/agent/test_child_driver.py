@@ -7,7 +7,7 @@ import pytest
 from meshwatch.agent import child_driver
 from meshwatch.agent.child_driver import ChildDriver
 from meshwatch.model.errors import Missing, Unusable
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.wire.errors import Flooded, Throttled, WireError
 from meshwatch.wire.tap import Tap

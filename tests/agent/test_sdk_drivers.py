@@ -7,7 +7,7 @@ import pytest
 
 from meshwatch.agent.sdk import driver_command
 from meshwatch.model.errors import Unusable
-from meshwatch.model.result import Cause, Status
+from meshwatch.model.status import Cause, Status
 from tests.support import run_check, run_checks, target_of
 
 STAND_INS = Path(__file__).parent / "stand_ins"

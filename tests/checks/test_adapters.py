@@ -12,7 +12,8 @@ from meshwatch.checks.harness.cleanup import remove_leftovers
 from meshwatch.checks.support import adapters
 from meshwatch.checks.support.adapter_folder import PREFIX, adapter_folder
 from meshwatch.lab.stage import Lab
-from meshwatch.model.result import BUILT_IN, Status
+from meshwatch.model.result import BUILT_IN
+from meshwatch.model.status import Status
 from meshwatch.model.target import Target
 from meshwatch.protocol.keys import KeyPair
 from tests.support import MESHWATCH, run_check, run_checks, target_of

@@ -3,7 +3,8 @@ from meshwatch.checks.base.session import Session
 from meshwatch.checks.harness.attempt import attempt
 from meshwatch.checks.harness.catalogue import all_checks
 from meshwatch.lab.stage import Lab
-from meshwatch.model.result import BUILT_IN, Status
+from meshwatch.model.result import BUILT_IN
+from meshwatch.model.status import Status
 from tests.support import run_check, run_checks, target_of
 
 

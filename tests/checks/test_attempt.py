@@ -17,7 +17,7 @@ from meshwatch.checks.harness.cleanup import remove_leftovers
 from meshwatch.lab.authority import Permissions
 from meshwatch.lab.parts.brokers import Brokers
 from meshwatch.lab.stage import Lab
-from meshwatch.model.result import Cause, Status, UnderTest
+from meshwatch.model.status import Cause, Status, UnderTest
 from meshwatch.wire.serving import serve
 from tests.support import MESHWATCH, freeze, meshwatch_beside, target_of
 

@@ -9,7 +9,7 @@ from meshwatch.checks.base import audit
 from meshwatch.checks.base.steps import Steps
 from meshwatch.lab import slips
 from meshwatch.lab.part import Service
-from meshwatch.model.result import Cause, Status
+from meshwatch.model.status import Cause, Status
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.dialect import V0_3
 from meshwatch.protocol.instants import instant

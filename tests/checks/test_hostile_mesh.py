@@ -15,7 +15,7 @@ from meshwatch.checks.harness.catalogue import all_checks
 from meshwatch.lab.bus import Bus
 from meshwatch.lab.node import Node
 from meshwatch.lab.part import Service
-from meshwatch.model.result import Cause
+from meshwatch.model.status import Cause
 from meshwatch.model.timeline import Run
 from meshwatch.protocol import envelope
 from meshwatch.reports.structured import json_report, junit_report

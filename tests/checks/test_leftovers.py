@@ -15,7 +15,7 @@ from meshwatch.cli.main import main
 from meshwatch.lab.authority import Authority, Permissions
 from meshwatch.lab.parts.brokers import Brokers
 from meshwatch.lab.parts.sandbox import Sandbox
-from meshwatch.model.result import Cause
+from meshwatch.model.status import Cause
 from meshwatch.model.target import Target
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.store.targets import named_target

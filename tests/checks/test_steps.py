@@ -10,7 +10,7 @@ from meshwatch.checks.base.steps import Violation
 from meshwatch.checks.check import check
 from meshwatch.checks.harness.attempt import attempt
 from meshwatch.model.errors import Missing
-from meshwatch.model.result import Cause, Failure, Status, UnderTest
+from meshwatch.model.status import Cause, Failure, Status, UnderTest
 from meshwatch.model.target import Target
 from meshwatch.spec.rule import Rule
 from meshwatch.wire.errors import Silence, Throttled

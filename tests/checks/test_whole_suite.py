@@ -13,7 +13,7 @@ from meshwatch.lab.authority import Permissions
 from meshwatch.lab.node import Node
 from meshwatch.lab.stage import Lab
 from meshwatch.model.check_info import Quota
-from meshwatch.model.result import Cause, Status
+from meshwatch.model.status import Cause, Status
 from meshwatch.model.target import LAB_SHAPES
 from meshwatch.store import places
 from meshwatch.store.baseline import load_baseline

@@ -13,7 +13,7 @@ from meshwatch.lab.parts.admin import Admin
 from meshwatch.lab.parts.keychain import Keychain
 from meshwatch.lab.routing import DoorRefusal
 from meshwatch.lab.stage import Lab
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.store import places
 from meshwatch.store.enrolment import Enrolment
 from meshwatch.store.targets import environment_target

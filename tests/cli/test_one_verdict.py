@@ -13,7 +13,7 @@ from meshwatch.cli.main import main
 from meshwatch.engine import events
 from meshwatch.engine.gate import RolloutGate
 from meshwatch.engine.options import LoopOptions
-from meshwatch.model.result import Cause, Status
+from meshwatch.model.status import Cause, Status
 from meshwatch.model.timeline import Marker
 from meshwatch.reports.text import text_report
 from meshwatch.store.baseline import load_baseline, record_results

@@ -9,7 +9,8 @@ from click.testing import CliRunner
 from meshwatch.cli.main import main
 from meshwatch.cli.options import TargetChoice
 from meshwatch.lab.faults import all_faults
-from meshwatch.model.result import Cause, Status, Step
+from meshwatch.model.result import Step
+from meshwatch.model.status import Cause, Status
 from meshwatch.model.timeline import Run
 from meshwatch.reports.rule_results import rule_results
 from meshwatch.spec import sections

@@ -12,7 +12,8 @@ from meshwatch.checks.harness.catalogue import all_checks
 from meshwatch.cli.exits import exit_of_run
 from meshwatch.lab.node import broker_binary
 from meshwatch.model.errors import InputError
-from meshwatch.model.result import Cause, Drift, Status
+from meshwatch.model.result import Drift
+from meshwatch.model.status import Cause, Status
 from meshwatch.package_data import shipped
 from meshwatch.store.bundle import read_bundle
 from tests.support import MESHWATCH, make_result, meshwatch, meshwatch_beside, write_baseline

@@ -171,5 +171,5 @@ def test_the_first_paint_waits_for_no_engine_and_no_other_screen():
     script = "import sys, meshwatch.cli.view, meshwatch.tui.launch; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     late = "engine.events engine.monitor checks.harness.catalogue model.facts spec.register "
-    late += "store.history tui.check.screen tui.console tui.palette"
+    late += "model.result model.timeline store.history tui.check.screen tui.console tui.palette"
     assert not loaded & {"nats", "aiohttp", "nacl", *(f"meshwatch.{it}" for it in late.split())}

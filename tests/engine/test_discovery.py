@@ -13,7 +13,7 @@ from meshwatch.checks.harness.attempt import attempt
 from meshwatch.checks.harness.catalogue import all_checks
 from meshwatch.engine.discovery import discover_nodes
 from meshwatch.model.mesh import broker_names
-from meshwatch.model.result import Cause, Status
+from meshwatch.model.status import Cause, Status
 from tests.brokers import url_of, use_a_broker_with_tls_first
 from tests.network import listening
 from tests.support import meshwatch

@@ -14,7 +14,7 @@ from meshwatch.lab.parts.brokers import Brokers
 from meshwatch.lab.stage import Lab
 from meshwatch.model.check_info import Quota
 from meshwatch.model.facts import Expectations
-from meshwatch.model.result import Cause, Status
+from meshwatch.model.status import Cause, Status
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.store import history as history_module
 from meshwatch.store.history import History, history_path

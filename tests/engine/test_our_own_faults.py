@@ -19,8 +19,10 @@ from meshwatch.engine.gate import RolloutGate
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.stalls import Stalls
 from meshwatch.engine.sweep import sweep_once
-from meshwatch.model.mesh_clock import MeshClock, uptime
-from meshwatch.model.result import Cause, Message, Status
+from meshwatch.model.mesh_clock import MeshClock
+from meshwatch.model.result import Message
+from meshwatch.model.status import Cause, Status
+from meshwatch.model.uptime import uptime
 from meshwatch.protocol.instants import instant
 from meshwatch.store import history as retention
 from meshwatch.store.history import History, history_path

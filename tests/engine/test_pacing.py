@@ -17,7 +17,8 @@ from meshwatch.lab.authority import Authority, Permissions
 from meshwatch.model.check_info import Footprint, Quota
 from meshwatch.model.mesh import MeshFacts
 from meshwatch.model.pace import ALERT_SECONDS, loops
-from meshwatch.model.result import Cause, Message, Status, Traffic
+from meshwatch.model.result import Message, Traffic
+from meshwatch.model.status import Cause, Status
 from meshwatch.model.target import Target
 from tests.support import make_result
 

@@ -10,7 +10,7 @@ from meshwatch.engine import events
 from meshwatch.engine.events import Decision
 from meshwatch.lab.parts.brokers import Brokers
 from meshwatch.lab.stage import Lab
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.package_data import shipped
 from meshwatch.store.bundle import read_bundle
 from tests.support import Watch, meshwatch_beside, run_check, target_of, write_baseline

@@ -11,7 +11,8 @@ from meshwatch.engine.events import Decision
 from meshwatch.engine.incidents import Incidents
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.verdict import Rollout
-from meshwatch.model.result import BUILT_IN, Cause, Drift, NodeResult, Status
+from meshwatch.model.result import BUILT_IN, Drift, NodeResult
+from meshwatch.model.status import Cause, Status
 from meshwatch.model.target import Target
 from meshwatch.model.timeline import Run
 from meshwatch.store.baseline import Baseline

@@ -15,7 +15,7 @@ from meshwatch.lab.faults import all_faults
 from meshwatch.lab.impostors.adapter import with_defects
 from meshwatch.lab.impostors.resolver import DEFECTS as RESOLVER_FAULTS
 from meshwatch.lab.stage import Lab
-from meshwatch.model.result import Cause, Status, UnderTest
+from meshwatch.model.status import Cause, Status, UnderTest
 from meshwatch.spec.register import all_rules
 from tests.support import lasting_census, run_checks, target_of
 

@@ -16,7 +16,8 @@ from meshwatch.checks.harness.index import check_index
 from meshwatch.engine import clock, events
 from meshwatch.engine.board import Board
 from meshwatch.engine.options import LoopOptions
-from meshwatch.model.result import BUILT_IN, Drift, NodeResult, Status, Step, UnderTest
+from meshwatch.model.result import BUILT_IN, Drift, NodeResult, Step
+from meshwatch.model.status import Status, UnderTest
 from meshwatch.model.target import Target
 from meshwatch.model.timeline import Run
 from meshwatch.package_data import shipped

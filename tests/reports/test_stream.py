@@ -7,7 +7,7 @@ from meshwatch.engine import events
 from meshwatch.engine.board import Board
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.verdict import LiveVerdict
-from meshwatch.model.result import Cause, Status
+from meshwatch.model.status import Cause, Status
 from meshwatch.model.target import Target
 from meshwatch.model.timeline import Run
 from meshwatch.reports.stream import PipelineLog

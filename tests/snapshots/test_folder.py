@@ -8,7 +8,7 @@ from meshwatch.checks.harness.nodes import merge_nodes
 from meshwatch.engine.events import Notice
 from meshwatch.engine.expected import ExpectedResults
 from meshwatch.model.errors import InputError
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.model.target import Target
 from meshwatch.snapshots.folder import accept, load_snapshots, record
 from tests.snapshots.exchanges import answering

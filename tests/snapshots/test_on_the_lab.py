@@ -11,7 +11,7 @@ from meshwatch.checks.harness.survey import survey
 from meshwatch.engine.verdict import Decision
 from meshwatch.lab.faults import all_faults
 from meshwatch.lab.stage import Lab
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.snapshots.folder import accept, load_snapshots, record
 from meshwatch.snapshots.normalise import normalise
 from tests.support import Watch, run_check, run_checks, target_of, write_baseline

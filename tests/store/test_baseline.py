@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from meshwatch.model.errors import InputError
-from meshwatch.model.result import Cause, Failure, Status, Step
+from meshwatch.model.result import Step
+from meshwatch.model.status import Cause, Failure, Status
 from meshwatch.model.target import Target
 from meshwatch.store.baseline import load_baseline, record_results, update_baseline, waive
 from tests.support import make_result

@@ -7,7 +7,7 @@ import pytest
 
 from meshwatch.model.facts import Expectations, StoredFact
 from meshwatch.model.fleet import AgentState, Fleet, FleetAgent
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.model.timeline import Marker
 from meshwatch.store import history as retention
 from meshwatch.store.history import History

@@ -11,7 +11,7 @@ import pytest
 
 from meshwatch.engine.recall import recorded_verdict
 from meshwatch.model.errors import InputError
-from meshwatch.model.result import Cause, Failure, Status
+from meshwatch.model.status import Cause, Failure, Status
 from meshwatch.model.target import Target
 from meshwatch.snapshots.folder import load_snapshots
 from meshwatch.store import history_format

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from meshwatch.model.errors import InputError
-from meshwatch.model.result import Cause, Drift, Message, NodeResult, Status, Step
+from meshwatch.model.result import Drift, Message, NodeResult, Step
+from meshwatch.model.status import Cause, Status
 from meshwatch.model.target import Target
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.store import history as retention

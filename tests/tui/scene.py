@@ -6,8 +6,9 @@ from pathlib import Path
 from meshwatch.engine import events
 from meshwatch.model.fleet import AgentState, Fleet, FleetAgent, TaskTally
 from meshwatch.model.mesh import A2A_TASKS, PLAIN_TASKS, MeshFacts, Server
-from meshwatch.model.result import BUILT_IN, Cause, Drift, NodeResult, Status, Step, Traffic
-from meshwatch.model.result import UnderTest as Under
+from meshwatch.model.result import BUILT_IN, Drift, NodeResult, Step, Traffic
+from meshwatch.model.status import Cause, Status
+from meshwatch.model.status import UnderTest as Under
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.spec.rule import Rule
 from meshwatch.store.baseline import Baseline

@@ -11,7 +11,8 @@ from textual.keys import _character_to_key
 from meshwatch.engine import clock, events
 from meshwatch.engine.options import LoopOptions
 from meshwatch.model.check_info import CheckInfo, Footprint
-from meshwatch.model.result import Cause, Message, Result, Status, UnderTest
+from meshwatch.model.result import Message, Result
+from meshwatch.model.status import Cause, Status, UnderTest
 from meshwatch.model.target import Target
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.protocol import envelope, jsontext

@@ -1,5 +1,6 @@
 from meshwatch.engine import events
-from meshwatch.model.result import Cause, Status, Step
+from meshwatch.model.result import Step
+from meshwatch.model.status import Cause, Status
 from meshwatch.model.timeline import Run
 from meshwatch.store.bundle import read_bundle
 from meshwatch.tui.bundle import BundleSource

@@ -1,7 +1,8 @@
 import json
 from dataclasses import replace
 
-from meshwatch.model.result import Cause, Drift, Message, Status, Step
+from meshwatch.model.result import Drift, Message, Step
+from meshwatch.model.status import Cause, Status
 from meshwatch.model.timeline import Run
 from meshwatch.protocol import envelope, frames
 from tests.tui.scene import KEY

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from meshwatch.engine import events
-from meshwatch.model.result import Cause, Status, Step
+from meshwatch.model.result import Step
+from meshwatch.model.status import Cause, Status
 from meshwatch.snapshots.folder import load_snapshots, record
 from meshwatch.store.baseline import baseline_path, load_baseline
 from meshwatch.verdict.decision import Decision, Verdict

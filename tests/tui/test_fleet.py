@@ -1,7 +1,7 @@
 from dataclasses import replace
 from unittest.mock import Mock
 
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.tui.fleet import AgentLine
 from meshwatch.verdict.decision import Reason, hold
 from tests.tui.scene import fleet

@@ -5,7 +5,8 @@ import pytest
 
 from meshwatch.engine import clock, events
 from meshwatch.model.mesh import MeshFacts
-from meshwatch.model.result import Cause, Status, Traffic
+from meshwatch.model.result import Traffic
+from meshwatch.model.status import Cause, Status
 from meshwatch.store.baseline import Baseline
 from meshwatch.tui.header import _NEXT_STEPS, next_step
 from meshwatch.tui.keys import Keymap

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from meshwatch.engine import clock, events
 from meshwatch.model.mesh import MeshFacts, Server
-from meshwatch.model.result import Drift, Message, NodeResult, Status, Step, Traffic
+from meshwatch.model.result import Drift, Message, NodeResult, Step, Traffic
+from meshwatch.model.status import Status
 from meshwatch.store.baseline import Baseline
 from meshwatch.store.bundle import read_bundle, write_bundle
 from meshwatch.tui.bundle import BundleSource

@@ -3,7 +3,7 @@ from unittest.mock import Mock
 
 from meshwatch.engine import events
 from meshwatch.model.errors import InputError
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.tui.console.screen import ConsoleScreen
 from meshwatch.tui.live import MOST_UNREAD
 from tests.tui.support import PROD, Played, signed, viewing

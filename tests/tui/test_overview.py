@@ -1,5 +1,6 @@
 from meshwatch.engine import clock, events
-from meshwatch.model.result import BUILT_IN, Cause, Drift, NodeResult, Status
+from meshwatch.model.result import BUILT_IN, Drift, NodeResult
+from meshwatch.model.status import Cause, Status
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.store.baseline import baseline_path
 from meshwatch.verdict.decision import Decision, Reason, because_of

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from meshwatch.model.facts import Expectations, StoredFact, WatchBegan
-from meshwatch.model.result import Cause, Failure, Status, UnderTest
+from meshwatch.model.status import Cause, Failure, Status, UnderTest
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.verdict.fold import Fold
 from meshwatch.verdict.on_record import verdict_on_record

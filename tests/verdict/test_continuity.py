@@ -4,7 +4,7 @@ import pytest
 
 from meshwatch.model.facts import AfterDeploy, BeforeDeploy, StoredFact, WatchBegan
 from meshwatch.model.fleet import AgentState, Fleet, FleetAgent, TaskTally
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.verdict.continuity import FleetJudge, WitnessJudge
 from meshwatch.verdict.decision import Reason

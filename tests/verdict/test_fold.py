@@ -11,7 +11,7 @@ from meshwatch.model.facts import (
     StillWatching,
     WatchEnded,
 )
-from meshwatch.model.result import Cause, Failure, Status
+from meshwatch.model.status import Cause, Failure, Status
 from meshwatch.verdict.decision import Decision, Reason
 from meshwatch.verdict.on_record import verdict_on_record
 from tests.verdict.record import (

@@ -1,5 +1,6 @@
 from meshwatch.model.facts import BrokerStates
-from meshwatch.model.result import Cause, NodeResult, Status, Step, UnderTest
+from meshwatch.model.result import NodeResult, Step
+from meshwatch.model.status import Cause, Status, UnderTest
 from meshwatch.model.timeline import Run
 from meshwatch.verdict.incidents import incidents_of
 from tests.support import make_result

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from meshwatch.model.facts import BrokerStates, Concern, Expectations, LookedAway, StartedOver
-from meshwatch.model.result import Cause, Failure, Status
+from meshwatch.model.status import Cause, Failure, Status
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.verdict.decision import Decision
 from meshwatch.verdict.fold import Fold

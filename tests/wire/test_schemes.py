@@ -13,7 +13,7 @@ from meshwatch.checks.check import check
 from meshwatch.checks.harness.attempt import attempt
 from meshwatch.checks.harness.catalogue import all_checks
 from meshwatch.engine.examination import examine
-from meshwatch.model.result import Cause, Status, UnderTest
+from meshwatch.model.status import Cause, Status, UnderTest
 from meshwatch.protocol.credentials import Credential
 from meshwatch.wire import jetstream
 from meshwatch.wire.errors import Refused, Silence, Unreachable

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from meshwatch.checks.context import Context
 from meshwatch.checks.needs import Need
 from meshwatch.model.check_info import OWN, CheckInfo, Footprint, Profile, Quota
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 
 __all__ = ["Check", "Footprint", "Profile", "Quota", "check"]
 

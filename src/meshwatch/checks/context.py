@@ -16,7 +16,7 @@ from meshwatch.checks.base.session import SHORT_LOOK, Session
 from meshwatch.checks.base.steps import Steps, same_json
 from meshwatch.model.check_info import CheckInfo
 from meshwatch.model.errors import Missing
-from meshwatch.model.result import Cause
+from meshwatch.model.status import Cause
 from meshwatch.model.text import brief
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.keys import KeyPair

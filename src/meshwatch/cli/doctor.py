@@ -22,7 +22,7 @@ from meshwatch.engine.examination import examine
 from meshwatch.engine.selection import Selection
 from meshwatch.engine.sweep import barrier_to
 from meshwatch.model.records import dump
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.model.text import printable
 from meshwatch.reports.structured import SCHEMA, target_json
 from meshwatch.reports.text import describe_target

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from enum import IntEnum
 
-from meshwatch.model.result import Cause, Change, Result, Status
+from meshwatch.model.result import Result
+from meshwatch.model.status import Cause, Change, Status
 from meshwatch.verdict.decision import Decision
 
 

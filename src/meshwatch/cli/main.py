@@ -1,5 +1,6 @@
 """The `meshwatch` command. It imports only click until a command runs, so that help is instant."""
 
+import gc
 import importlib
 import os
 import sys
@@ -80,6 +81,8 @@ class LazyCommands(click.Group):
             not args or (args[0].startswith("-") and args[0] not in own)
         ):
             args = ["view", *args]
+        if args[:1] == ["view"]:
+            gc.disable()  # Until the first paint: collecting as modules load costs a tenth of it.
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:

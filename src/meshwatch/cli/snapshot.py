@@ -22,7 +22,8 @@ from meshwatch.cli.terminal import say, warn
 from meshwatch.engine.expected import ExpectedResults
 from meshwatch.engine.selection import Selection
 from meshwatch.model.errors import InputError
-from meshwatch.model.result import Result, Status
+from meshwatch.model.result import Result
+from meshwatch.model.status import Status
 from meshwatch.model.text import counted, printable
 from meshwatch.snapshots import folder as snapshots
 

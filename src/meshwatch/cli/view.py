@@ -1,6 +1,5 @@
 """`meshwatch view`, which is also plain `meshwatch`."""
 
-import gc
 from dataclasses import replace
 from functools import partial
 
@@ -40,7 +39,6 @@ def command(
     where: TargetChoice, selection: Selection, loop: LoopOptions, readonly: bool, theme: str | None
 ) -> None:
     """Run the checks in a loop and show them live. With no target, it opens on the lab."""
-    gc.disable()  # Until the first paint: collecting while modules load costs a tenth of it.
     # Imported here, so that help and completion stay quick.
     from meshwatch.tui.app import ViewApp
     from meshwatch.tui.keys import Keymap

@@ -12,15 +12,16 @@ from typing import TYPE_CHECKING
 from meshwatch.engine.options import LoopOptions, fresh_for
 from meshwatch.model.check_info import CheckInfo
 from meshwatch.model.pace import loops
-from meshwatch.model.result import Result, Status, Traffic
+from meshwatch.model.status import Status
 from meshwatch.model.target import Target
-from meshwatch.model.timeline import Marker, Run, flaps
 from meshwatch.verdict.decision import Reason, Slowdown, hold
 
 if TYPE_CHECKING:
     from meshwatch.engine import events
     from meshwatch.model.fleet import Fleet
     from meshwatch.model.mesh import MeshFacts, Server
+    from meshwatch.model.result import Result
+    from meshwatch.model.timeline import Marker, Run
     from meshwatch.store.baseline import Baseline
     from meshwatch.store.history import History
 
@@ -70,6 +71,7 @@ class Board:
     @cached_property
     def spent(self) -> events.Spent:
         from meshwatch.engine import events
+        from meshwatch.model.result import Traffic
 
         return events.Spent(Traffic(), {})
 
@@ -140,6 +142,8 @@ class Board:
     def is_flapping(self, row: Row) -> bool:
         if len({run.status for run in row.recent}) < 2:
             return False
+        from meshwatch.model.timeline import flaps
+
         after = self.marker.after_run if self.marker else 0
         runs = (run for run in row.recent if not 0 < run.id <= after and self.may_flip(run))
         return flaps(run.status.is_red for run in runs)

@@ -11,7 +11,8 @@ from meshwatch.engine.recorder import Recorder
 from meshwatch.engine.verdict import LiveVerdict
 from meshwatch.model.facts import Concern, StillWatching, StoredFact, WatchEnded
 from meshwatch.model.pace import loops
-from meshwatch.model.result import Cause, Failure, Result
+from meshwatch.model.result import Result
+from meshwatch.model.status import Cause, Failure
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.store.history import History, history_path
 from meshwatch.verdict.decision import Reason, few

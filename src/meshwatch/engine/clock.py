@@ -1,6 +1,6 @@
 """The clock that ages results."""
 
-from meshwatch.model.mesh_clock import uptime
+from meshwatch.model.uptime import uptime
 
 
 def now() -> float:

@@ -16,7 +16,7 @@ from meshwatch.checks.harness.survey import survey
 from meshwatch.engine.discovery import Visit, discover_nodes, visit
 from meshwatch.engine.renewal import expiry_warning
 from meshwatch.model.errors import InputError, Missing, Unusable
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.model.target import Target
 from meshwatch.model.text import clock_time, counted, span
 from meshwatch.protocol.credentials import Credential

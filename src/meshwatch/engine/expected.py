@@ -6,7 +6,8 @@ from pathlib import Path
 
 from meshwatch.engine.events import BaselineLoaded, Event, Notice
 from meshwatch.model.errors import InputError
-from meshwatch.model.result import OF_THE_MESH, Failure, Result
+from meshwatch.model.result import Result
+from meshwatch.model.status import OF_THE_MESH, Failure
 from meshwatch.model.target import Target
 from meshwatch.snapshots.folder import load_snapshots, snapshot_files
 from meshwatch.spec.register import all_rules

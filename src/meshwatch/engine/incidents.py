@@ -3,7 +3,7 @@
 from meshwatch.engine.board import Board, Row
 from meshwatch.engine.events import IncidentsChanged
 from meshwatch.model.facts import BrokerStates, Expectations
-from meshwatch.model.result import Cause
+from meshwatch.model.status import Cause
 from meshwatch.verdict.incidents import Incident, incidents_of
 
 

@@ -23,10 +23,12 @@ from meshwatch.engine.runner import Runner
 from meshwatch.engine.stalls import Stalls
 from meshwatch.engine.supervisor import Supervisor
 from meshwatch.engine.sweeper import Beginning, Sweeper
+from meshwatch.model.check_info import WITNESSES
 from meshwatch.model.facts import Concern
 from meshwatch.model.mesh import PLAIN_TASKS, WINDOW_CLOSED
 from meshwatch.model.pace import loops
-from meshwatch.model.result import WITNESSES, Cause, Result, UnderTest
+from meshwatch.model.result import Result
+from meshwatch.model.status import Cause, UnderTest
 from meshwatch.model.target import Target
 from meshwatch.model.timeline import Marker
 from meshwatch.store.witnesses import WitnessStore

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from meshwatch.engine import clock, events
 from meshwatch.engine.gate import RolloutGate
 from meshwatch.model.check_info import Quota
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.model.text import span
 from meshwatch.verdict.decision import Decision, Reason, Verdict, hold
 

@@ -10,7 +10,7 @@ from meshwatch.model.check_info import CheckInfo
 from meshwatch.model.errors import InputError
 from meshwatch.model.facts import AfterDeploy, BeforeDeploy
 from meshwatch.model.fleet import Fleet
-from meshwatch.model.result import Cause, Status
+from meshwatch.model.status import Cause, Status
 from meshwatch.model.target import Target
 from meshwatch.model.timeline import Marker
 from meshwatch.store.history import existing_history

@@ -15,7 +15,8 @@ from meshwatch.engine import clock
 from meshwatch.engine.expected import ExpectedResults
 from meshwatch.engine.stalls import Stalls
 from meshwatch.model.exchanges import exchanges
-from meshwatch.model.result import Cause, Result, Status, UnderTest
+from meshwatch.model.result import Result
+from meshwatch.model.status import Cause, Status, UnderTest
 from meshwatch.model.text import span
 from meshwatch.model.timeline import Run
 

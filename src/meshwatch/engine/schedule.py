@@ -9,7 +9,8 @@ from meshwatch.checks.harness.leases import service_callers
 from meshwatch.engine.pacing import Costs, OverQuota, Pacer
 from meshwatch.model.check_info import Quota
 from meshwatch.model.pace import ALERT_SECONDS, cadence, loops, quiet_cadence
-from meshwatch.model.result import Cause, Result, Traffic
+from meshwatch.model.result import Result, Traffic
+from meshwatch.model.status import Cause
 from meshwatch.model.target import Target
 from meshwatch.spec.register import can_find_forbidden
 

@@ -22,7 +22,8 @@ from meshwatch.engine.stalls import Stalls
 from meshwatch.model.check_info import Footprint
 from meshwatch.model.errors import NO_DESCRIPTORS
 from meshwatch.model.mesh import MeshFacts
-from meshwatch.model.result import Cause, Result, Status
+from meshwatch.model.result import Result
+from meshwatch.model.status import Cause, Status
 from meshwatch.model.target import Target
 from meshwatch.spec.register import can_find_forbidden
 

@@ -17,7 +17,8 @@ from meshwatch.engine.runner import Runner
 from meshwatch.engine.schedule import Schedule
 from meshwatch.engine.supervisor import Supervisor
 from meshwatch.model.check_info import Footprint, Quota
-from meshwatch.model.result import Cause, Failure, Result
+from meshwatch.model.result import Result
+from meshwatch.model.status import Cause, Failure
 
 # A check that the verdict doubts runs again soon, then ever later.
 _FIRST_DOUBT, _LONGEST_DOUBT = 2.0, 600.0

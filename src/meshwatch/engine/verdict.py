@@ -22,7 +22,8 @@ from meshwatch.model.facts import (
     WatchBegan,
 )
 from meshwatch.model.pace import loops
-from meshwatch.model.result import Result, Status
+from meshwatch.model.result import Result
+from meshwatch.model.status import Status
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.verdict.decision import Decision, Reason, Verdict
 from meshwatch.verdict.fold import Fold, outage_verdict

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
-from meshwatch.model.result import WITNESSES as WITNESSES
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 
 Profile = Literal["core", "platform", "naming", "identity"]
+WITNESSES = "continuity"
 OWN = "own"
 """The suite of the operator's own checks. `SUITES` are those that meshwatch ships."""
 SUITES = ("core", "peering", "rules", "fixtures", WITNESSES)

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 from meshwatch.model.fleet import Fleet
-from meshwatch.model.result import Cause, Failure, Result, Status
+from meshwatch.model.result import Result
+from meshwatch.model.status import Cause, Failure, Status
 from meshwatch.model.timeline import Marker, Run
 
 T = TypeVar("T")

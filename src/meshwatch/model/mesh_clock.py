@@ -7,6 +7,7 @@ from contextlib import suppress
 from meshwatch.model.exchanges import exchanges
 from meshwatch.model.result import Message
 from meshwatch.model.text import span
+from meshwatch.model.uptime import uptime
 from meshwatch.protocol.instants import parse_instant
 from meshwatch.protocol.jsontext import dig, parse_object
 
@@ -14,12 +15,6 @@ from meshwatch.protocol.jsontext import dig, parse_object
 SAFE_SECONDS = 30.0
 _REMEMBERED_SECONDS = 600.0
 _HTTP = "HTTP"
-# Linux's monotonic clock stops while a laptop sleeps, and its wall clock can be set.
-_UPTIME = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
-
-
-def uptime() -> float:
-    return time.clock_gettime(_UPTIME)
 
 
 class MeshClock:

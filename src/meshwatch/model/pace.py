@@ -1,7 +1,7 @@
 """Which checks loop, and how often at the alert and at the quiet pace."""
 
 from meshwatch.model.check_info import CheckInfo, Footprint
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.model.target import Target
 
 ALERT_SECONDS = 180.0

@@ -5,6 +5,7 @@ import json
 import re
 import time
 from collections.abc import Iterable
+from functools import cache
 
 from meshwatch.model.addresses import conceal_echoes
 from meshwatch.protocol.credentials import JWT_PATTERN
@@ -21,20 +22,17 @@ _SECRET_NAME = (
 # Most text has none of these, and finding that out is far quicker than the patterns are.
 _TELLTALES = ("token", "secret", "seed", "pass", "jwt", "creds", "cookie", "authoriz", "bearer")
 _KEY_NAMES = tuple(f"{kind}{joint}key" for kind in _KEY_KINDS for joint in ("", "_", "-"))
-_AFTER_A_NAME = tuple(
-    re.compile(pattern, re.I)
-    for pattern in (
-        rf'("{_SECRET_NAME}"\s{{0,9}}:\s{{0,9}}")(?:[^"\\]|\\.)++',
-        # The same in JSON that is quoted inside a JSON string.
-        rf'(\\"{_SECRET_NAME}\\" {{0,9}}: {{0,9}}\\")[^"\\]++',
-        # In a query, an environment, and a dictionary as Python or Node prints it.
-        rf"((?:^|[\s?&;{{,']){_SECRET_NAME}=)[^&\s\"'\\<]++",
-        rf"((?:^|[\s{{,']){_SECRET_NAME}'?: ?')[^'\n]++",
-        r"(authorization: {0,9}(?:bearer |basic )?+)[^\s\"'\\<]++",
-    )
+_AFTER_A_NAME = (
+    rf'("{_SECRET_NAME}"\s{{0,9}}:\s{{0,9}}")(?:[^"\\]|\\.)++',
+    # The same in JSON that is quoted inside a JSON string.
+    rf'(\\"{_SECRET_NAME}\\" {{0,9}}: {{0,9}}\\")[^"\\]++',
+    # In a query, an environment, and a dictionary as Python or Node prints it.
+    rf"((?:^|[\s?&;{{,']){_SECRET_NAME}=)[^&\s\"'\\<]++",
+    rf"((?:^|[\s{{,']){_SECRET_NAME}'?: ?')[^'\n]++",
+    r"(authorization: {0,9}(?:bearer |basic )?+)[^\s\"'\\<]++",
 )
 # Not in a sentence about a bearer, nor in a challenge.
-_BEARER = re.compile(
+_BEARER = (
     r"((?:Bearer|BEARER|bearer(?! +[a-z]{1,12}\b(?![\w~+/=-]|\.\w))) +)"
     r"(?!(?:tokens?|credentials?|auth|authentication|scheme|realm|error)(?:[\s.,]|=\\?\"|$))"
     r"[\w.~+/=-]{4,}+"
@@ -81,13 +79,19 @@ def redact(text: str) -> str:
     lower = text.lower()
     telltales = (*_TELLTALES, *_KEY_NAMES) if "key" in lower else _TELLTALES
     if any(word in lower for word in telltales):
-        for pattern in (*_AFTER_A_NAME, _BEARER):
+        for pattern in _named_secrets():
             text = pattern.sub(rf"\1{REDACTED}", text)
     text = conceal_echoes(text)
     for telltale, pattern in (("eyJ", _JWT), ("S", _SEED), ("@", _URL_LOGIN)):
         if telltale in text:
             text = pattern.sub(REDACTED, text)
     return text
+
+
+@cache
+def _named_secrets() -> list[re.Pattern[str]]:
+    """Compiled on first use, as that takes long and most commands never get here."""
+    return [*(re.compile(it, re.I) for it in _AFTER_A_NAME), re.compile(_BEARER)]
 
 
 def plain(text: str) -> str:

@@ -7,7 +7,8 @@ from itertools import pairwise
 from typing import Any
 
 from meshwatch.model.errors import InputError
-from meshwatch.model.result import Cause, Failure, Judged, Result, Status, UnderTest
+from meshwatch.model.result import Result
+from meshwatch.model.status import Cause, Failure, Judged, Status, UnderTest
 from meshwatch.model.text import brief, clock_time
 
 FLAP_WINDOW = 10

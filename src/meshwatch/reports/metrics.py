@@ -14,7 +14,7 @@ from meshwatch.engine.board import Board, Row
 from meshwatch.engine.events import Decision, Event
 from meshwatch.model.errors import InputError
 from meshwatch.model.fleet import AgentState
-from meshwatch.model.result import Change, Status
+from meshwatch.model.status import Change, Status
 
 _CHECK_GAUGES = {
     "duration_seconds": "How long the check's latest run took.",

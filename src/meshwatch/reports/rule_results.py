@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
-from meshwatch.model.result import Cause, Result, Status, Step
+from meshwatch.model.result import Result, Step
+from meshwatch.model.status import Cause, Status
 from meshwatch.spec import sections
 from meshwatch.spec.register import all_rules
 from meshwatch.spec.rule import Coverage, Rule

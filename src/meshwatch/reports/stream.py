@@ -4,7 +4,8 @@ import math
 import time
 
 from meshwatch.engine import clock, events
-from meshwatch.model.result import Change, Result
+from meshwatch.model.result import Result
+from meshwatch.model.status import Change
 from meshwatch.model.text import clock_time, printable
 from meshwatch.reports.text import (
     describe_parts,

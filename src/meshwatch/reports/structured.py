@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from meshwatch.model.mesh import MeshFacts
-from meshwatch.model.result import Result, Status
+from meshwatch.model.result import Result
+from meshwatch.model.status import Status
 from meshwatch.model.target import Target
 from meshwatch.model.text import printable
 from meshwatch.protocol.instants import instant

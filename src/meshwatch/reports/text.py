@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import click
 
 from meshwatch.model.mesh import MeshFacts
-from meshwatch.model.result import SHIPPED_FILE_RAN, Cause, Change, Result, Status
+from meshwatch.model.result import SHIPPED_FILE_RAN, Result
+from meshwatch.model.status import Cause, Change, Status
 from meshwatch.model.target import Target
 from meshwatch.model.text import counted, printable, span
 from meshwatch.spec import sections

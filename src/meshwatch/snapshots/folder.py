@@ -9,7 +9,8 @@ from pathlib import Path
 from meshwatch.checks.harness.index import check_index
 from meshwatch.checks.harness.own import is_own_check
 from meshwatch.model.errors import InputError
-from meshwatch.model.result import Drift, Result, Status
+from meshwatch.model.result import Drift, Result
+from meshwatch.model.status import Status
 from meshwatch.model.text import brief, printable, redact
 from meshwatch.protocol import jsontext
 from meshwatch.protocol.instants import instant

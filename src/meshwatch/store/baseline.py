@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from meshwatch.model.errors import InputError
-from meshwatch.model.result import NO_VERDICT, Cause, Failure, Result, Status
+from meshwatch.model.status import NO_VERDICT, Cause, Failure, Status
 from meshwatch.model.target import Target
 from meshwatch.model.text import unknown
 from meshwatch.package_data import shipped
@@ -31,6 +31,7 @@ from meshwatch.store.files import (
 
 if TYPE_CHECKING:
     from meshwatch.model.facts import Expectations
+    from meshwatch.model.result import Result
 
 _STATUSES = {status.value: status for status in Status if status is not Status.NOT_VALIDATED}
 _STATUSES |= {"pending-peer": Status.SKIP, "binding-skip": Status.SKIP}

@@ -13,7 +13,8 @@ from meshwatch.model.addresses import conceal_echoes
 from meshwatch.model.errors import InputError
 from meshwatch.model.facts import KINDS, StoredFact
 from meshwatch.model.records import BadRecord, dump, load, pack
-from meshwatch.model.result import Result, Status
+from meshwatch.model.result import Result
+from meshwatch.model.status import Status
 from meshwatch.model.target import Target
 from meshwatch.model.text import brief
 from meshwatch.model.timeline import Marker, Run

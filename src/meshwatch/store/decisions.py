@@ -9,7 +9,7 @@ from typing import Any
 import tomli_w
 
 from meshwatch.model.errors import InputError
-from meshwatch.model.result import Cause, Failure
+from meshwatch.model.status import Cause, Failure
 from meshwatch.model.target import Target
 from meshwatch.model.text import brief, printable, redact
 from meshwatch.protocol.instants import instant

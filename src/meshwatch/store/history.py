@@ -15,7 +15,8 @@ from typing import Any
 
 from meshwatch.model.facts import Expectations, StoredFact
 from meshwatch.model.records import load, pack
-from meshwatch.model.result import Result, Status
+from meshwatch.model.result import Result
+from meshwatch.model.status import Status
 from meshwatch.model.target import Target
 from meshwatch.model.timeline import Marker, Run, Tally
 from meshwatch.store import places

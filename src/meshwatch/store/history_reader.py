@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 from meshwatch.model.errors import InputError
 from meshwatch.model.facts import KINDS, Concern, StoredFact
 from meshwatch.model.records import load
-from meshwatch.model.result import Result, Status
+from meshwatch.model.result import Result
+from meshwatch.model.status import Status
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.store.files import folder_lock
 from meshwatch.store.history_format import (

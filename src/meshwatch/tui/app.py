@@ -76,7 +76,9 @@ class ViewApp(AppBase):
         await super().on_event(event)
 
     def on_ready(self) -> None:
-        gc.enable()  # `meshwatch view` turns it off until the first paint.
+        if not gc.isenabled():  # `meshwatch view` turns it off until the first paint.
+            gc.freeze()  # Or the first collection, of all there is, would hold up that paint.
+            gc.enable()
         self._start_watch()
 
     def on_view_app_due(self) -> None:

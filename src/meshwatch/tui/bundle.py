@@ -10,7 +10,8 @@ from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.recall import recalled
 from meshwatch.model.check_info import CheckInfo, Footprint
 from meshwatch.model.errors import InputError
-from meshwatch.model.result import Result, UnderTest
+from meshwatch.model.result import Result
+from meshwatch.model.status import UnderTest
 from meshwatch.model.target import Target
 from meshwatch.model.timeline import Run
 from meshwatch.store.baseline import Baseline

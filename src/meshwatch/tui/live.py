@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from functools import cache
 from typing import TYPE_CHECKING
 
 from meshwatch.engine.board import Board
@@ -90,8 +91,7 @@ class LiveSource(Source):
         from meshwatch.engine.monitor import Monitor
 
         monitor = Monitor(target, self.board.rows, self.board.options, listener)
-        if not gc.get_freeze_count():
-            gc.freeze()  # Or each full collection walks every module, and keys wait for it.
+        _freeze_modules()
         return monitor
 
     def _note_verdict(self, verdict: Verdict, before: Verdict) -> None:
@@ -127,6 +127,12 @@ class LiveSource(Source):
                 self._unread = [it for it in self._unread if latest[_subject(it)] is it]
         if first:
             self._wake()
+
+
+@cache
+def _freeze_modules() -> None:
+    """Or each full collection walks them all, and keys wait for it."""
+    gc.freeze()
 
 
 def _subject(event: events.Event) -> Hashable:

@@ -1,13 +1,18 @@
 """What a check's row says of it: one state, and at most one qualifier."""
 
+from __future__ import annotations
+
 from enum import IntEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from meshwatch.engine.board import Row
 from meshwatch.model.pace import loops
-from meshwatch.model.result import Cause, Change, Drift, Result, Status
+from meshwatch.model.status import Cause, Change, Status
 from meshwatch.tui.source import Source
 from meshwatch.verdict.decision import Decision
+
+if TYPE_CHECKING:
+    from meshwatch.model.result import Drift, Result
 
 _IN_THE_ROLL = "in the roll"
 

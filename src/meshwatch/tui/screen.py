@@ -1,7 +1,9 @@
 """What every screen has: the header, the key hints, and the keys that work everywhere."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
-from typing import ClassVar, cast
+from typing import TYPE_CHECKING, ClassVar, cast
 
 from rich.style import Style
 from rich.text import Text
@@ -10,7 +12,6 @@ from textual.screen import Screen
 
 from meshwatch.engine import clock
 from meshwatch.engine.board import Row
-from meshwatch.model.result import Message
 from meshwatch.tui import actions
 from meshwatch.tui.app_base import AppBase
 from meshwatch.tui.header import header
@@ -18,6 +19,9 @@ from meshwatch.tui.keys import addressed
 from meshwatch.tui.source import Source
 from meshwatch.tui.styled import apart, joined, line
 from meshwatch.tui.widgets import LineView
+
+if TYPE_CHECKING:
+    from meshwatch.model.result import Message
 
 _FAR = 1_000_000
 

@@ -1,5 +1,7 @@
 """What the screens show: a board, and how far it can be believed."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections import deque
 from contextlib import suppress
@@ -7,11 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from meshwatch.engine.board import Board, Row
 from meshwatch.model.errors import InputError
-from meshwatch.model.result import Result, Status
-from meshwatch.model.timeline import Marker, Run
+from meshwatch.model.status import Status
 from meshwatch.verdict.decision import Decision, Reason, Verdict
 
 if TYPE_CHECKING:
+    from meshwatch.model.result import Result
+    from meshwatch.model.timeline import Marker, Run
     from meshwatch.store.bundle import Cover
 
 

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.style import Style
 from rich.text import Span, Text
 
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.model.text import printable, span
 from meshwatch.spec import sections
 

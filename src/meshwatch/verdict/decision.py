@@ -1,11 +1,16 @@
 """The answer to "may the rollout go on?", and what to do about each answer."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 from meshwatch.model.text import span
-from meshwatch.model.timeline import Run
+
+if TYPE_CHECKING:
+    from meshwatch.model.timeline import Run
 
 
 class Decision(StrEnum):

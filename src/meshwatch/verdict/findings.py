@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from meshwatch.model.facts import Expectations, StoredFact, WatchBegan
-from meshwatch.model.result import Cause, Failure, Status, UnderTest
+from meshwatch.model.status import Cause, Failure, Status, UnderTest
 from meshwatch.model.text import clock_time, span
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.verdict.decision import Decision, Reason, Verdict, because_of, on_nodes

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from meshwatch.model.facts import BrokerStates
-from meshwatch.model.result import OF_THE_MESH, Cause, UnderTest
+from meshwatch.model.status import OF_THE_MESH, Cause, UnderTest
 from meshwatch.model.timeline import Run
 
 _BROKER = "broker"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from meshwatch.model.facts import Expectations, StoredFact, WatchBegan
-from meshwatch.model.result import Cause, Status, UnderTest
+from meshwatch.model.status import Cause, Status, UnderTest
 from meshwatch.model.text import counted
 from meshwatch.model.timeline import FLAP_WINDOW, Run, flaps
 from meshwatch.verdict.decision import (

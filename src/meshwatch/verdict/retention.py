@@ -12,7 +12,7 @@ from meshwatch.model.facts import (
     WatchBegan,
     WatchEnded,
 )
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.model.timeline import FLAP_WINDOW, Marker, Run
 from meshwatch.verdict.concerns import Concerns
 from meshwatch.verdict.decision import Decision

@@ -14,7 +14,7 @@ from meshwatch.checks.harness.survey import survey
 from meshwatch.checks.harness.witnesses import remove_witnesses
 from meshwatch.lab.faults import all_faults
 from meshwatch.lab.stage import Lab
-from meshwatch.model.result import Cause, Status
+from meshwatch.model.status import Cause, Status
 from meshwatch.model.target import LAB_SHAPES
 from meshwatch.model.timeline import Marker
 from meshwatch.spec.register import all_rules

@@ -27,7 +27,7 @@ from meshwatch.lab.parts.registry import Registry
 from meshwatch.lab.stage import Lab
 from meshwatch.model.check_info import Quota
 from meshwatch.model.errors import Missing
-from meshwatch.model.result import Cause, Status
+from meshwatch.model.status import Cause, Status
 from meshwatch.protocol import doors
 from meshwatch.protocol.credentials import Credential
 from meshwatch.protocol.keys import SEED_PATTERN, KeyPair

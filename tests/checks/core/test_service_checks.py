@@ -9,7 +9,7 @@ from meshwatch.lab.faults import all_faults
 from meshwatch.lab.parts import presence
 from meshwatch.lab.parts.admission import Admission
 from meshwatch.lab.stage import Lab
-from meshwatch.model.result import Cause, Status
+from meshwatch.model.status import Cause, Status
 from meshwatch.store.secrets import read_pool
 from tests.support import run_check, run_checks, target_of
 

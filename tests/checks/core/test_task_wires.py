@@ -10,7 +10,7 @@ from meshwatch.engine.events import Marked
 from meshwatch.lab.parts.mesh_home import Capabilities
 from meshwatch.lab.parts.tasks import Tasks
 from meshwatch.lab.stage import Lab
-from meshwatch.model.result import Cause, Status
+from meshwatch.model.status import Cause, Status
 from meshwatch.protocol import subjects
 from meshwatch.wire.link import Link
 from tests.support import Watch, run_check, run_checks, target_of, write_baseline

@@ -6,7 +6,7 @@ from meshwatch.agent.builtin import Agent
 from meshwatch.agent.client import Client
 from meshwatch.lab.parts.echo import Echo
 from meshwatch.lab.stage import Lab
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.store import secrets
 from tests.support import run_check, run_checks, target_of

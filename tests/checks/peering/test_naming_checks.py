@@ -11,7 +11,8 @@ from meshwatch.agent.outside import Finished
 from meshwatch.checks.peering import t13_configured_peers
 from meshwatch.checks.peering.resolvers import read_verdict
 from meshwatch.lab.parts.registrars import Registrars
-from meshwatch.model.result import BUILT_IN, Cause, Status
+from meshwatch.model.result import BUILT_IN
+from meshwatch.model.status import Cause, Status
 from meshwatch.model.target import Target
 from meshwatch.model.text import Secret
 from meshwatch.wire.serving import serve

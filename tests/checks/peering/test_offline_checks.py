@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from meshwatch.checks.peering import second_opinion
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.model.target import Target
 from meshwatch.protocol import attestation, envelope, jsontext, signing
 from tests.support import run_check

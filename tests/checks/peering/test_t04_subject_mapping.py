@@ -1,6 +1,6 @@
 import pytest
 
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.protocol import subjects
 from tests.support import run_check, target_of
 

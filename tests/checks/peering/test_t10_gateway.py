@@ -3,7 +3,7 @@ from contextlib import AsyncExitStack
 from meshwatch.lab.node import Node
 from meshwatch.lab.parts.gateway import Gateway
 from meshwatch.lab.stage import Lab
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.model.target import Target
 from tests.support import run_check, target_of
 

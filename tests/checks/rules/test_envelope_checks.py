@@ -1,7 +1,7 @@
 from meshwatch.checks.rules import r13_metering
 from meshwatch.lab.parts.metering import Metering
 from meshwatch.lab.stage import Lab
-from meshwatch.model.result import Cause, Status
+from meshwatch.model.status import Cause, Status
 from meshwatch.protocol import subjects
 from meshwatch.spec.register import all_rules
 from tests.support import run_check, target_of

@@ -13,7 +13,7 @@ from meshwatch.lab.parts.mailboxes import Mailboxes
 from meshwatch.lab.parts.registry import Registry
 from meshwatch.lab.parts.vouches import Vouches
 from meshwatch.lab.stage import Lab
-from meshwatch.model.result import Cause, Status
+from meshwatch.model.status import Cause, Status
 from meshwatch.protocol import subjects
 from meshwatch.protocol.documents import DESCRIPTORS, EVALUATIONS
 from meshwatch.protocol.envelope import ProtocolError

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from meshwatch.checks.base.replies import Answered, reply_in, says_not_now
-from meshwatch.model.result import Cause, Step
+from meshwatch.model.result import Step
+from meshwatch.model.status import Cause
 from meshwatch.model.text import brief
 from meshwatch.protocol.jsontext import Json
 from meshwatch.spec.rule import Rule

@@ -15,7 +15,7 @@ from meshwatch.checks.context import Context
 from meshwatch.checks.support.mailboxes import clear_mailbox
 from meshwatch.checks.support.members import misfits
 from meshwatch.model.errors import Missing
-from meshwatch.model.result import Cause, UnderTest
+from meshwatch.model.status import Cause, UnderTest
 from meshwatch.model.text import brief, clock_time
 from meshwatch.protocol import subjects
 from meshwatch.protocol.jsontext import Json, dig

@@ -17,7 +17,7 @@ from meshwatch.checks.context import Context
 from meshwatch.checks.support.agents import is_outside, launch_agent
 from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.model.errors import Unusable
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects
 from meshwatch.protocol.jsontext import Json, dig, encode
 from meshwatch.protocol.keys import KeyPair

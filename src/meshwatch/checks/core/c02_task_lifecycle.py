@@ -13,7 +13,7 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.task_events import INVALID, expect_like
 from meshwatch.checks.support.tasks import LOOKS, PLAIN_NEEDS, PlainTask, altered, task_events
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects
 from meshwatch.protocol.jsontext import Json, dig, parse_object
 from meshwatch.protocol.keys import KeyPair

@@ -24,7 +24,7 @@ from meshwatch.checks.support.agents import (
     is_outside,
     launch_agent,
 )
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.jsontext import Json
 from meshwatch.protocol.keys import KeyPair

@@ -20,7 +20,7 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.agents import AgentUnderTest, launch_agent
 from meshwatch.checks.support.blocks import aside, blamed_on
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import accept, envelope, subjects
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.jsontext import Json, dig, parse_object

@@ -18,7 +18,7 @@ from meshwatch.checks.context import Context
 from meshwatch.checks.support.blocks import aside, blamed_on
 from meshwatch.checks.support.heartbeats import Pulse, look_up, presence_in
 from meshwatch.checks.support.listings import Directory
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.spec import rules
 from meshwatch.wire.errors import NoResponders, Throttled

@@ -25,7 +25,7 @@ from meshwatch.checks.support.guards import (
 )
 from meshwatch.checks.support.members import expect_success
 from meshwatch.model.errors import Missing
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects
 from meshwatch.protocol.jsontext import Json, parse_object
 from meshwatch.protocol.keys import KeyPair

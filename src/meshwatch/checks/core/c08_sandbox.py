@@ -20,7 +20,7 @@ from meshwatch.checks.support import guests
 from meshwatch.checks.support.fences import denied_beside, try_probes
 from meshwatch.checks.support.members import Kind, expect_members, expect_success
 from meshwatch.checks.support.whereabouts import expect_mesh_described, expect_nats_endpoints
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import doors, subjects
 from meshwatch.protocol.jsontext import Json, dig, parse_object
 from meshwatch.protocol.keys import KeyPair

@@ -17,7 +17,7 @@ from meshwatch.checks import needs
 from meshwatch.checks.base.replies import Reply
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.spec import rules
 from meshwatch.wire.errors import Silence, Unreachable
 from meshwatch.wire.link import Link

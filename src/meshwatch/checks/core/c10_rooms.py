@@ -26,7 +26,7 @@ from meshwatch.checks.support.rooms import (
     needs_rooms,
     open_room,
 )
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects
 from meshwatch.protocol.credentials import Credential
 from meshwatch.spec import rules

@@ -25,7 +25,7 @@ from meshwatch.checks.support.mailboxes import (
     until_mailbox,
     whole,
 )
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.spec import rules

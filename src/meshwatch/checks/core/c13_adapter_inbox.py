@@ -16,7 +16,7 @@ from meshwatch.checks.context import Context
 from meshwatch.checks.support import adapters
 from meshwatch.checks.support.adapters import AdapterUnderTest, adapter_under_test, mentioning
 from meshwatch.checks.support.blocks import blamed_on
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.accept import is_queued
 from meshwatch.protocol.jsontext import Json, dig

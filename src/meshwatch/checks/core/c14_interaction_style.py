@@ -15,7 +15,7 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.checks.support.listings import Directory
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol.envelope import error_code
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.manifest import manifest

@@ -11,7 +11,7 @@ from meshwatch.checks import needs
 from meshwatch.checks.check import check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.logins import Login, expect_only_ours_admitted
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol.credentials import Credential
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.signing import to_base64url

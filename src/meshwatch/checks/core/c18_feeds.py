@@ -15,7 +15,7 @@ from meshwatch.checks import needs
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.blocks import aside, blamed_on
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.model.text import brief
 from meshwatch.protocol import subjects
 from meshwatch.protocol.jsontext import Json, dig, parse_object

@@ -15,7 +15,7 @@ from meshwatch.checks.context import Context
 from meshwatch.checks.support import guests
 from meshwatch.checks.support.logins import expect_only_ours_admitted
 from meshwatch.checks.support.minting import MINTING_OFF, NO_CONTROL, NOT_ENROLLED, at_door
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import doors
 from meshwatch.protocol.credentials import Credential, mint_jwt
 from meshwatch.protocol.keys import KeyKind, KeyPair

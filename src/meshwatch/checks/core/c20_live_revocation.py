@@ -33,7 +33,7 @@ from meshwatch.checks.support.minting import (
     post_revocation,
     revoke,
 )
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import doors, subjects
 from meshwatch.protocol.credentials import Credential
 from meshwatch.protocol.jsontext import dig

@@ -9,7 +9,7 @@ from meshwatch.checks import needs
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.members import expect_members, expect_success
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import doors
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.spec import rules

@@ -18,7 +18,7 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.blocks import aside, blamed_on
 from meshwatch.checks.support.heartbeats import Pulse, look_up, presence_in
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects
 from meshwatch.protocol.instants import parse_instant
 from meshwatch.protocol.jsontext import Json

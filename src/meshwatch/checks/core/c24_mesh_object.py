@@ -18,7 +18,7 @@ from meshwatch.checks.support.minting import (
     mesh_object,
 )
 from meshwatch.checks.support.whereabouts import expect_mesh_described, listed
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 
 EVERY = 900
 COSTS = {Quota.HTTP: 1, Quota.SERVICE: 1}

@@ -9,7 +9,7 @@ from meshwatch.checks.context import Context
 from meshwatch.checks.core.c24_mesh_object import COSTS, EVERY
 from meshwatch.checks.support.minting import LEAVES_A_RECORD, NEEDS_A_RENEWAL, mesh_object
 from meshwatch.checks.support.whereabouts import expect_nats_endpoints, listed
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.model.text import counted
 
 

@@ -19,7 +19,7 @@ from meshwatch.checks.support.task_events import INVALID, expect_like
 from meshwatch.checks.support.tasks import RULE_NEEDS, PlainTask, task_events
 from meshwatch.model.errors import Missing
 from meshwatch.model.mesh import A2A_TASKS
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects
 from meshwatch.protocol.jsontext import Json, parse_object
 from meshwatch.spec import rules

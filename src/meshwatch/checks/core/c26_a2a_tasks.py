@@ -21,7 +21,7 @@ from meshwatch.checks.core.a2a_lists import expect_lists, listed_tasks
 from meshwatch.checks.support.a2a_tasks import A2aTask, expect_error
 from meshwatch.checks.support.task_events import expect_like
 from meshwatch.checks.support.tasks import COST, altered, task_events
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import frames, signing
 from meshwatch.protocol.a2a import objects
 from meshwatch.protocol.envelope import error_code

@@ -15,7 +15,7 @@ from meshwatch.checks.support.a2a_calls import Caller, launch_a2a_agent
 from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.checks.support.members import TEXT, expect_members
 from meshwatch.checks.support.tasks import unfinished_task
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import frames, subjects
 from meshwatch.protocol.a2a import objects
 from meshwatch.protocol.jsontext import Json, dig

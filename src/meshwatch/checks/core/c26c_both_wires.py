@@ -14,7 +14,7 @@ from meshwatch.checks.context import Context
 from meshwatch.checks.support.a2a_tasks import A2aTask
 from meshwatch.checks.support.task_events import TaskEvents
 from meshwatch.checks.support.tasks import PlainTask, task_events
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.a2a import objects
 from meshwatch.protocol.dialect import V0_4

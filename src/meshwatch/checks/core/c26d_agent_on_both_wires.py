@@ -14,7 +14,7 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.a2a_calls import Caller, launch_a2a_agent
 from meshwatch.checks.support.agents import expect_echo, expect_not_taken
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import envelope, inbound, subjects
 from meshwatch.protocol.dialect import V0_4, Dialect
 from meshwatch.protocol.instants import instant

@@ -10,7 +10,7 @@ import hmac
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.enrollment import claims, expect_proof_refused, offers, unknown_domain
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import tokens
 from meshwatch.spec import rules
 

@@ -8,7 +8,7 @@ the refusal must be a 401 with the reason `issuer_not_trusted`.
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.enrollment import claims, expect_proof_refused, offers, unknown_domain
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import tokens
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.spec import rules

@@ -22,7 +22,8 @@ from meshwatch.checks.harness.outcome import (
     with_failed_steps,
 )
 from meshwatch.model.errors import Missing, Unusable
-from meshwatch.model.result import Cause, Result, Status, UnderTest
+from meshwatch.model.result import Result
+from meshwatch.model.status import Cause, Status, UnderTest
 from meshwatch.model.text import counted
 from meshwatch.spec.register import rules_of
 from meshwatch.wire import errors

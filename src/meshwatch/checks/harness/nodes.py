@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from meshwatch.model.mesh import Server, broker_names
-from meshwatch.model.result import Message, NodeResult, Result, Status, Step, Traffic
+from meshwatch.model.result import Message, NodeResult, Result, Step, Traffic
+from meshwatch.model.status import Status
 
 
 def merge_nodes(results: Mapping[str, Result], servers: Mapping[str, Server]) -> Result:

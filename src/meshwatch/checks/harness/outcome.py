@@ -9,7 +9,8 @@ from meshwatch.checks.base.steps import Violation
 from meshwatch.checks.check import Check
 from meshwatch.checks.context import Context
 from meshwatch.model.errors import Missing, Unusable, describe_mishap
-from meshwatch.model.result import Cause, Result, Status
+from meshwatch.model.result import Result
+from meshwatch.model.status import Cause, Status
 from meshwatch.model.text import brief, counted
 from meshwatch.wire import errors
 

@@ -16,7 +16,7 @@ from meshwatch.checks.context import Context
 from meshwatch.checks.harness.index import check_index
 from meshwatch.model.check_info import OWN, Footprint, Quota
 from meshwatch.model.errors import InputError, Missing, OwnCheckError, Unusable, is_exhaustion
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.model.text import brief
 from meshwatch.store.files import read_text
 from meshwatch.wire.errors import WireError

@@ -26,7 +26,8 @@ from meshwatch.checks.base.replies import Reply
 from meshwatch.checks.context import Context
 from meshwatch.checks.peering.authorities import NamingAuthority
 from meshwatch.checks.support.blocks import blamed_on
-from meshwatch.model.result import BUILT_IN, UnderTest
+from meshwatch.model.result import BUILT_IN
+from meshwatch.model.status import UnderTest
 from meshwatch.model.text import brief
 from meshwatch.protocol.jsontext import Json, parse_object
 from meshwatch.spec import rules

@@ -14,7 +14,7 @@ from typing import Any
 from meshwatch.checks.check import check
 from meshwatch.checks.context import Context
 from meshwatch.checks.peering import second_opinion
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import envelope, signing
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.jsontext import Json

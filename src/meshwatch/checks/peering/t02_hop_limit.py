@@ -16,7 +16,7 @@ from meshwatch.checks.context import Context
 from meshwatch.checks.peering.echo_target import ECHO_TARGET, target_key
 from meshwatch.checks.support.agents import expect_dropped
 from meshwatch.model.errors import Missing
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import envelope
 from meshwatch.protocol.accept import is_queued
 from meshwatch.protocol.inbound import MAX_HOPS

@@ -20,7 +20,7 @@ from meshwatch.checks.support.fences import (
     expect_carried,
     try_probes,
 )
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol.credentials import Credential, Operation
 from meshwatch.protocol.subjects import PEER_PREFIX
 from meshwatch.spec import rules

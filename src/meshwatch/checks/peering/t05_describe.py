@@ -15,7 +15,7 @@ from meshwatch.checks.context import Context
 from meshwatch.checks.peering.echo_target import ECHO_TARGET, expect_storefront, look_up, target_key
 from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.model.errors import Missing
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol.accept import is_queued
 from meshwatch.protocol.envelope import error_code
 from meshwatch.protocol.jsontext import dig

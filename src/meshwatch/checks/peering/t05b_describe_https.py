@@ -12,7 +12,7 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.peering.echo_target import ECHO_TARGET, expect_storefront, look_up, target_key
 from meshwatch.model.errors import Missing
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.spec import rules
 

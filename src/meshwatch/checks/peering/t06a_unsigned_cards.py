@@ -14,7 +14,7 @@ from meshwatch.checks.check import check
 from meshwatch.checks.context import Context
 from meshwatch.checks.peering.authorities import NamingAuthority, forged, long_ago, new_handle
 from meshwatch.checks.peering.resolvers import ResolverUnderTest
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import naming
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.spec import rules

@@ -11,7 +11,7 @@ from meshwatch.checks.check import check
 from meshwatch.checks.context import Context
 from meshwatch.checks.peering.authorities import NamingAuthority, new_handle
 from meshwatch.checks.peering.resolvers import ResolverUnderTest
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.spec import rules
 

@@ -11,7 +11,7 @@ from meshwatch.checks.check import Footprint, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.peering import registrars
 from meshwatch.checks.peering.authorities import OPERATOR
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol.instants import parse_instant
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.spec import rules

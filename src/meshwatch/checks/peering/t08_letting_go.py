@@ -10,7 +10,7 @@ from meshwatch.checks.check import Footprint, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.peering import registrars
 from meshwatch.checks.peering.authorities import DOMAIN
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import naming
 from meshwatch.spec import rules
 

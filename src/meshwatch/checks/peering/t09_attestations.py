@@ -12,7 +12,7 @@ import time
 from meshwatch.checks.check import check
 from meshwatch.checks.context import Context
 from meshwatch.checks.peering import second_opinion
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import attestation
 from meshwatch.protocol.instants import parse_instant
 from meshwatch.protocol.keys import KeyKind, KeyPair

@@ -18,7 +18,7 @@ from meshwatch.checks.check import Footprint, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.model.errors import Missing, Unusable
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import attestation, envelope, subjects
 from meshwatch.protocol.jsontext import Json, dig, encode
 from meshwatch.protocol.keys import KeyKind, KeyPair

@@ -18,7 +18,7 @@ from meshwatch.checks.context import Context
 from meshwatch.checks.peering import registrars
 from meshwatch.checks.peering.authorities import long_ago, new_email, new_handle
 from meshwatch.checks.peering.registrars import Name, Registrar
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import naming
 from meshwatch.protocol.jsontext import Json
 from meshwatch.protocol.keys import KeyPair

@@ -30,7 +30,7 @@ from meshwatch.checks.peering.authorities import (
 )
 from meshwatch.checks.peering.registrars import Registrar, RegistrarAnswer
 from meshwatch.model.errors import Missing
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.model.target import Target, is_loopback
 from meshwatch.protocol import naming
 from meshwatch.protocol.jsontext import Json

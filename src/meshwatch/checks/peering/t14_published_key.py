@@ -15,7 +15,7 @@ from meshwatch.checks.peering.authorities import (
     signed_by_stranger,
 )
 from meshwatch.checks.peering.resolvers import ResolverUnderTest
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.spec import rules
 

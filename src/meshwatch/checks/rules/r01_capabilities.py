@@ -12,7 +12,7 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.members import TEXT, Kind, expect_members, expect_success, one_of
 from meshwatch.model.errors import Missing
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import doors
 from meshwatch.spec import rules
 

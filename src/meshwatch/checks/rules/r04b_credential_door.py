@@ -20,7 +20,7 @@ from meshwatch.checks.support.minting import (
     not_left_off,
     renewable,
 )
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import doors, subjects
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.signing import sign_statement

@@ -21,7 +21,7 @@ from meshwatch.checks.support.agents import guard
 from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.checks.support.services import Inquiry, has, inquiries, may_ask, opened
 from meshwatch.model.mesh import A2A_TASKS
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.jsontext import Json, dig, encode
 from meshwatch.protocol.keys import KeyPair

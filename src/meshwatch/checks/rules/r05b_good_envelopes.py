@@ -16,7 +16,7 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.checks.support.services import Inquiry, inquiries, opened
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import envelope, subjects, tracing
 from meshwatch.protocol.jsontext import Json
 from meshwatch.spec import rules

@@ -16,7 +16,7 @@ from meshwatch.checks.support.services import has, may_ask
 from meshwatch.checks.support.tasks import PlainTask, task_events
 from meshwatch.model.errors import Missing
 from meshwatch.model.mesh import PLAIN_TASKS
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.keys import KeyPair

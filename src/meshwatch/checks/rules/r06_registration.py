@@ -20,7 +20,7 @@ from meshwatch.checks.support.registrants import (
     get_manifest,
     stored_manifest,
 )
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol.envelope import error_code
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.spec import rules

@@ -20,7 +20,7 @@ from meshwatch.checks.support.registrants import (
     Registrant,
     stored_manifest,
 )
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects
 from meshwatch.protocol.instants import instant
 from meshwatch.protocol.jsontext import Json

@@ -16,7 +16,7 @@ from meshwatch.checks.support.blocks import aside
 from meshwatch.checks.support.registrants import (
     LOOKS,
 )
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects
 from meshwatch.protocol.jsontext import Json, dig, parse_object
 from meshwatch.spec import rules

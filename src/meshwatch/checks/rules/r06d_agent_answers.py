@@ -12,7 +12,7 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.agents import expect_echo, expect_not_taken, launch_agent
 from meshwatch.checks.support.blocks import blamed_on
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import envelope, subjects, tracing
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.spec import rules

@@ -10,7 +10,7 @@ from meshwatch.checks.context import Context
 from meshwatch.checks.support.blocks import aside
 from meshwatch.checks.support.task_events import RECENT, USAGE, expect_like
 from meshwatch.checks.support.tasks import COST, RULE_NEEDS, PlainTask, altered, task_events
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import signing
 from meshwatch.protocol.budget import is_count
 from meshwatch.protocol.jsontext import Json, dig

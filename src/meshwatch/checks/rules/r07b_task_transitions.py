@@ -12,7 +12,7 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.task_events import INVALID, expect_like
 from meshwatch.checks.support.tasks import RULE_NEEDS, PlainTask, status_of, task_events
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.tasks import MAX_HISTORY, NEXT_STATES, STATES
 from meshwatch.spec import rules

@@ -10,7 +10,7 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.task_events import expect_like
 from meshwatch.checks.support.tasks import COST, RULE_NEEDS, PlainTask, task_events
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol.budget import LATE_MARKER
 from meshwatch.protocol.instants import instant
 from meshwatch.protocol.jsontext import Json

@@ -9,7 +9,7 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.task_events import RECENT, expect_if_told, expect_like
 from meshwatch.checks.support.tasks import COST, RULE_NEEDS, PlainTask, task_events
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects, tracing
 from meshwatch.protocol.instants import instant
 from meshwatch.spec import rules

@@ -10,7 +10,7 @@ from meshwatch.checks.context import Context
 from meshwatch.checks.support.artifacts import COUNT, STORE_NEEDS, ask_store, writer
 from meshwatch.checks.support.members import POSITIVE, expect_members, expect_success
 from meshwatch.checks.support.services import may_ask
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects
 from meshwatch.protocol.jsontext import Json
 from meshwatch.spec import rules

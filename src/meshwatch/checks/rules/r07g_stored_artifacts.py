@@ -14,7 +14,7 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.artifacts import COUNT, STORE_NEEDS, ask_store, writer
 from meshwatch.checks.support.members import TEXT, Kind, expect_members, expect_success
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects
 from meshwatch.protocol.instants import parse_instant
 from meshwatch.protocol.jsontext import Json, dig

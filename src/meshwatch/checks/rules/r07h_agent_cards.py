@@ -11,7 +11,7 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.members import Kind, expect_success
 from meshwatch.model.errors import Missing
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects
 from meshwatch.protocol.a2a import objects
 from meshwatch.protocol.jsontext import Json, dig

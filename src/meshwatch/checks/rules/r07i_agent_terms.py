@@ -20,7 +20,7 @@ from meshwatch.checks.support.agents import (
     launch_agent,
 )
 from meshwatch.checks.support.blocks import blamed_on
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import cancel, envelope
 from meshwatch.protocol.jsontext import Json
 from meshwatch.spec import rules

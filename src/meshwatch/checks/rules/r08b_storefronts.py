@@ -17,7 +17,7 @@ from meshwatch.checks.support.registrants import (
     LOOKS,
     Registrant,
 )
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol.jsontext import Json, dig, list_in
 from meshwatch.spec import rules
 from meshwatch.spec.rule import Rule

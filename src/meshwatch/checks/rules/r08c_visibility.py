@@ -23,7 +23,7 @@ from meshwatch.checks.support.registrants import (
     get_manifest,
 )
 from meshwatch.model.errors import Missing
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.manifest import vouch

@@ -12,7 +12,7 @@ from meshwatch.checks.context import Context
 from meshwatch.checks.support.agents import launch_agent
 from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.checks.support.registrants import LOOKS, get_manifest
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.manifest import key_claim_verifies

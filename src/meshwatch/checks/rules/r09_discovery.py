@@ -20,7 +20,7 @@ from meshwatch.checks.support.registrants import (
     LOOKS,
     Registrant,
 )
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.model.text import brief
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.manifest import vouch

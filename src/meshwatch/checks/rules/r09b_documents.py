@@ -21,7 +21,7 @@ from meshwatch.checks.support.members import expect_success
 from meshwatch.checks.support.registrants import (
     LOOKS,
 )
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol.documents import DESCRIPTORS, EVALUATIONS, DocumentKind, digest
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.keys import KeyPair

@@ -20,7 +20,7 @@ from meshwatch.checks.support.registrants import (
     LOOKS,
     Registrant,
 )
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.keys import is_public_key

@@ -12,7 +12,7 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.task_events import RECENT, TaskEvents, expect_if_told, expect_like
 from meshwatch.checks.support.tasks import COST, RULE_NEEDS, PlainTask, task_events
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import cancel
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.spec import rules

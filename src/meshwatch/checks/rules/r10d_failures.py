@@ -9,7 +9,7 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.task_events import expect_like
 from meshwatch.checks.support.tasks import RULE_NEEDS, PlainTask, task_events
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol.jsontext import Json
 from meshwatch.spec import rules
 from meshwatch.spec.rule import Rule

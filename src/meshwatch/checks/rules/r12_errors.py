@@ -12,7 +12,7 @@ from meshwatch.checks.context import Context
 from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.checks.support.services import has, may_ask
 from meshwatch.model.mesh import PLAIN_TASKS
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import envelope, subjects
 from meshwatch.spec import rules
 

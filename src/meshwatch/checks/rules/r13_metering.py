@@ -12,7 +12,7 @@ from meshwatch.checks.base.steps import same_json
 from meshwatch.checks.check import Footprint, check
 from meshwatch.checks.context import Context
 from meshwatch.model.errors import Missing
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.inbound import MAX_AHEAD_MS

@@ -17,7 +17,7 @@ from meshwatch.checks.support.minting import (
     not_left_off,
     renewable,
 )
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects
 from meshwatch.protocol.credentials import Credential
 from meshwatch.protocol.keys import KeyPair

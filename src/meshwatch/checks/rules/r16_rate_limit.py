@@ -15,7 +15,7 @@ from meshwatch.checks.context import Context
 from meshwatch.checks.support.blocks import aside
 from meshwatch.checks.support.members import POSITIVE, expect_members
 from meshwatch.model.errors import Missing
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects
 from meshwatch.protocol.jsontext import Json, encode
 from meshwatch.protocol.keys import KeyPair

@@ -17,7 +17,7 @@ from meshwatch.checks.support.mailboxes import clear_mailbox, newest, until_mail
 from meshwatch.checks.support.registrants import (
     Registrant,
 )
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects
 from meshwatch.protocol.jsontext import Json, dig, list_in, parse_object
 from meshwatch.spec import rules

@@ -7,7 +7,7 @@ It uses a reply subject of its own, which nobody else hears and no stream stores
 from meshwatch.checks import needs
 from meshwatch.checks.check import Footprint, check
 from meshwatch.checks.context import Context
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.spec import rules
 
 _MESSAGES = 10

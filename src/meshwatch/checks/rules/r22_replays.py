@@ -14,7 +14,7 @@ from meshwatch.checks import needs
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.services import Inquiry, opened
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects
 from meshwatch.protocol.inbound import MAX_HOPS
 from meshwatch.protocol.instants import instant

@@ -22,7 +22,7 @@ from meshwatch.checks.support.agents import (
 )
 from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.model.errors import Unusable
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.inbound import DEFAULT_MAX_CHARS, MAX_HOPS
 from meshwatch.protocol.instants import instant

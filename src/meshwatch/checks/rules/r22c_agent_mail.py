@@ -10,7 +10,7 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.agents import expect_dropped, expect_echoed, launch_agent
 from meshwatch.checks.support.mailboxes import clear_mailbox, newest, until_mailbox
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects
 from meshwatch.protocol.instants import instant
 from meshwatch.protocol.jsontext import Json

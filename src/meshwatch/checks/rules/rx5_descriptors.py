@@ -23,7 +23,7 @@ from meshwatch.checks.support.rooms import (
     room,
     room_id,
 )
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol.instants import parse_instant
 from meshwatch.protocol.jsontext import Json, dig, list_in
 from meshwatch.protocol.signing import NO_TAG, ROOM_TAG, sign_document

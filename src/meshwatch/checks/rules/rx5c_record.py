@@ -22,7 +22,7 @@ from meshwatch.checks.support.rooms import (
     needs_rooms,
     open_room,
 )
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol.jsontext import Json, dig, encode
 from meshwatch.spec import rules
 

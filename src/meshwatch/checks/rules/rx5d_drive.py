@@ -20,7 +20,7 @@ from meshwatch.checks.support.rooms import (
     needs_rooms,
     open_room,
 )
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol.jsontext import dig
 from meshwatch.spec import rules
 

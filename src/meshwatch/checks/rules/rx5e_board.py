@@ -29,7 +29,7 @@ from meshwatch.checks.support.rooms import (
     needs_rooms,
     open_room,
 )
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol.instants import parse_instant
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.spec import rules

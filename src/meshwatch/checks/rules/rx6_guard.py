@@ -13,7 +13,7 @@ from meshwatch.checks.context import Context
 from meshwatch.checks.support.agents import guard
 from meshwatch.checks.support.guards import GuardedInbox, mailbox_subjects
 from meshwatch.checks.support.members import expect_success
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.jsontext import Json, dig, parse_object
 from meshwatch.spec import rules

@@ -15,7 +15,7 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.guards import GuardedInbox
 from meshwatch.model.errors import Missing
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.protocol import doors, envelope, subjects
 from meshwatch.protocol.instants import instant
 from meshwatch.protocol.jsontext import Json, dig

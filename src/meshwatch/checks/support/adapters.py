@@ -69,7 +69,8 @@ from meshwatch.checks.support.agents import OVERTAKING_SECONDS, mesh_variables
 from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.model.check_info import Quota
 from meshwatch.model.errors import InputError, Missing, Unusable
-from meshwatch.model.result import BUILT_IN, UnderTest
+from meshwatch.model.result import BUILT_IN
+from meshwatch.model.status import UnderTest
 from meshwatch.model.text import brief
 from meshwatch.protocol import jsontext
 from meshwatch.protocol.jsontext import Json

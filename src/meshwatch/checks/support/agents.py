@@ -14,7 +14,7 @@ from meshwatch.checks.base.holdings import Holding, holding, registration
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.model.errors import Unusable
-from meshwatch.model.result import UnderTest
+from meshwatch.model.status import UnderTest
 from meshwatch.model.text import brief
 from meshwatch.protocol import subjects
 from meshwatch.protocol.envelope import error_code

@@ -6,7 +6,7 @@ from meshwatch.checks.base.replies import Reply
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.fences import DENIAL, denied_beside
 from meshwatch.model.errors import Unusable
-from meshwatch.model.result import Cause
+from meshwatch.model.status import Cause
 from meshwatch.protocol.credentials import Credential
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.spec import rules

@@ -7,7 +7,8 @@ from itertools import islice, zip_longest
 
 from rich.text import Text
 
-from meshwatch.model.result import Result, Status
+from meshwatch.model.result import Result
+from meshwatch.model.status import Status
 from meshwatch.model.text import clock_time
 from meshwatch.snapshots.normalise import mask_text
 from meshwatch.snapshots.placeholders import mask_number

@@ -1,7 +1,10 @@
 """One result in words: its outcome, and each step with what was expected and seen."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from rich.text import Text
 
@@ -9,13 +12,15 @@ from meshwatch.engine import clock
 from meshwatch.engine.board import Row
 from meshwatch.model.check_info import CheckInfo
 from meshwatch.model.pace import loops, tests_only_us
-from meshwatch.model.result import Drift, Result, Step
 from meshwatch.model.text import clock_time, counted
 from meshwatch.spec import sections
 from meshwatch.tui import styled
 from meshwatch.tui.row_state import RowState, drift_words, result_state, row_state
 from meshwatch.tui.source import Source
 from meshwatch.tui.styled import BLANK, apart, field, joined, line, wrapped
+
+if TYPE_CHECKING:
+    from meshwatch.model.result import Drift, Result, Step
 
 STEP_MARKS = {True: ("✓ ", "pass"), False: ("✗ ", "fail.strong"), None: ("· ", "muted")}
 

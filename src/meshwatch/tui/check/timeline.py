@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from meshwatch.model.result import Status
+from meshwatch.model.status import Status
 from meshwatch.model.text import clock_time
 from meshwatch.model.timeline import Marker, Run, flaps, stored_order
 from meshwatch.store.history import History

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from meshwatch.engine import clock
 from meshwatch.model.errors import InputError
-from meshwatch.model.result import Cause
+from meshwatch.model.status import Cause
 from meshwatch.model.text import counted
 from meshwatch.model.timeline import Run
 from meshwatch.spec import register

@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, NamedTuple
 from rich.text import Text
 
 from meshwatch.model.check_info import CheckInfo
-from meshwatch.model.result import NodeResult, Status
-from meshwatch.model.timeline import Run
+from meshwatch.model.status import Status
 from meshwatch.tui import styled
 from meshwatch.tui.row_state import RowState, Urgency
 from meshwatch.tui.styled import Part, apart, fitted, joined, line, shortened
 
 if TYPE_CHECKING:
     from meshwatch.model.fleet import Fleet
+    from meshwatch.model.result import NodeResult
+    from meshwatch.model.timeline import Run
     from meshwatch.spec.rule import Rule
 
 _STRIP_FROM, _DURATION_FROM = 64, 90
