@@ -22,7 +22,6 @@ from meshwatch.model.facts import StoredFact
 from meshwatch.model.fleet import Fleet
 from meshwatch.model.target import Target
 from meshwatch.model.text import printable
-from meshwatch.model.timeline import Marker
 from meshwatch.reports.fleet import fleet_json, fleet_table
 from meshwatch.reports.structured import SCHEMA
 from meshwatch.store.history import existing_history
@@ -79,6 +78,6 @@ def _unfinished(target: Target) -> StoredFact | None:
         for entry in history.facts() if target.source != "lab" else ():
             if isinstance(entry.fact, Fleet):
                 last = entry if entry.fact.missing else None
-            elif isinstance(entry.fact, Marker) and not entry.fact.automatic:
+            elif entry.is_operator_marker:
                 last = None
     return last

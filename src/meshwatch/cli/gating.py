@@ -30,14 +30,13 @@ from meshwatch.model.check_info import WITNESSES
 from meshwatch.model.errors import InputError
 from meshwatch.model.facts import Expectations
 from meshwatch.model.target import Target
-from meshwatch.model.text import printable, span
+from meshwatch.model.text import few, printable, span
 from meshwatch.reports.rollout import gate_json, rollout_json, rollout_markdown, rollout_text
 from meshwatch.reports.stream import PipelineLog
 from meshwatch.reports.text import summary
 from meshwatch.reports.verdicts import background
 from meshwatch.store.baseline import load_baseline
 from meshwatch.store.history import existing_history
-from meshwatch.verdict.decision import few
 from meshwatch.verdict.on_record import cleared_by_last_marker
 
 gate_options = stacked(

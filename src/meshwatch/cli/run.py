@@ -32,14 +32,13 @@ from meshwatch.model.check_info import CheckInfo
 from meshwatch.model.errors import InputError
 from meshwatch.model.result import Result
 from meshwatch.model.target import Target
-from meshwatch.model.text import printable
+from meshwatch.model.text import few, printable
 from meshwatch.model.timeline import Run
 from meshwatch.reports.structured import json_report, junit_report
 from meshwatch.reports.text import summary, text_report
 from meshwatch.store.baseline import RULINGS, Baseline, load_baseline, record_results
 from meshwatch.store.bundle import default_name, write_bundle
 from meshwatch.store.history import History, history_path
-from meshwatch.verdict.decision import few
 
 REPORTS = {"text": text_report, "json": json_report, "junit": junit_report}
 EXAMPLES = """\b

@@ -13,9 +13,10 @@ from meshwatch.model.facts import Concern, StillWatching, StoredFact, WatchEnded
 from meshwatch.model.pace import loops
 from meshwatch.model.result import Result
 from meshwatch.model.status import Cause, Failure
+from meshwatch.model.text import few
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.store.history import History, history_path
-from meshwatch.verdict.decision import Reason, few
+from meshwatch.verdict.decision import Reason
 
 _SET_CLOCK = "Set this machine's clock, or the mesh's if that is the wrong one."
 _FREE_MACHINE = "They run again by themselves. If this lasts, watch from a machine with less to do."

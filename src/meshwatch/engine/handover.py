@@ -8,7 +8,6 @@ from pathlib import Path
 from meshwatch.engine import clock
 from meshwatch.model.errors import InputError
 from meshwatch.model.facts import Concern, StoredFact
-from meshwatch.model.timeline import Marker
 from meshwatch.store.history import History
 from meshwatch.verdict.decision import Decision, Verdict
 
@@ -43,10 +42,7 @@ class Handover:
     def _store(self, standing: Verdict) -> None:
         with suppress(InputError), closing(History(self._path)) as history:
             # Nobody knows whether such a marker came before the red or after it.
-            marked = any(
-                isinstance(it.fact, Marker) and not it.fact.automatic
-                for it in history.facts(self._last_fact)
-            )
+            marked = any(it.is_operator_marker for it in history.facts(self._last_fact))
             sure = standing.decision is Decision.ROLL_BACK and not marked
             concern = Concern(
                 "unshared", standing.reason, _ADVICE, standing.checks, rolls_back=sure, final=True

@@ -16,11 +16,10 @@ from meshwatch.engine.expected import ExpectedResults
 from meshwatch.engine.stalls import Stalls
 from meshwatch.model.exchanges import exchanges
 from meshwatch.model.result import Result
-from meshwatch.model.status import Cause, Status, UnderTest
+from meshwatch.model.status import TIMEOUTS, Cause, Status, UnderTest
 from meshwatch.model.text import span
 from meshwatch.model.timeline import Run
 
-_TIMEOUTS = {Cause.SILENCE, Cause.UNREACHABLE, Cause.CLEANUP}
 # A wrong answer may be the right one to a question that came this late.
 _LATE_SECONDS = 1.0
 
@@ -71,7 +70,7 @@ class Runner:
             return True
         if not causes or Cause.FORBIDDEN in causes:
             return False
-        if not causes <= _TIMEOUTS:
+        if not causes.issubset(TIMEOUTS):
             return check.needs_target and Cause.VIOLATION in causes and longest >= _LATE_SECONDS
         out_of_time = result.duration_ms / 1000 >= check.deadline
         lost_half = self._stalls.lost(began, clock.now()) >= check.deadline / 2

@@ -47,6 +47,10 @@ class StoredFact:
     at: float = 0
     """When, by the wall clock. It orders nothing."""
 
+    @property
+    def is_operator_marker(self) -> bool:
+        return isinstance(self.fact, Marker) and not self.fact.automatic
+
 
 @fact("began", kept=5)
 @dataclass(frozen=True)

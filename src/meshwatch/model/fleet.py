@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from enum import StrEnum
 
-from meshwatch.model.text import counted
+from meshwatch.model.text import counted, few
 
 # Fewer ended tasks than this say nothing of a share.
 ENOUGH_TASKS = 20
@@ -43,6 +43,12 @@ class FleetAgent:
     answers: bool | None = None
     """None unless the target lists it as `must_answer`."""
     answered_before: bool = False
+
+    @property
+    def versions(self) -> str:
+        """Its version, after the one at the marker if that differs."""
+        changed = self.version_before not in ("", self.version)
+        return f"{self.version_before} → {self.version}" if changed else self.version
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +108,4 @@ class Fleet:
 
 
 def names_of(agents: list[FleetAgent]) -> str:
-    names = sorted(agent.name for agent in agents)
-    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]) + more
+    return few(sorted(agent.name for agent in agents), _NAMED)

@@ -78,6 +78,8 @@ class Cause(StrEnum):
 NO_VERDICT = (Cause.CANCELLED, Cause.THROTTLED, Cause.STALLED, Cause.CLOCK)
 # What the mesh did, rather than what befell us. The gravest comes first.
 OF_THE_MESH = (Cause.FORBIDDEN, Cause.LOST, Cause.VIOLATION, Cause.SILENCE)
+TIMEOUTS = (Cause.SILENCE, Cause.UNREACHABLE, Cause.CLEANUP)
+OUR_OWN = (Cause.UNUSABLE, Cause.BUG)
 _RECORDABLE = (Cause.VIOLATION, Cause.SILENCE, Cause.CLEANUP, Cause.MISSING)
 
 

@@ -144,6 +144,12 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
+def few(names: Iterable[str], most: int = 4) -> str:
+    listed = list(names)
+    more = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + more
+
+
 def _escape(character: str) -> str:
     # JSON's own spelling, so that escaped JSON still reads as the same JSON.
     return json.dumps(character)[1:-1] if character != "\x7f" else "\\u007f"

@@ -8,7 +8,7 @@ from typing import Any
 
 from meshwatch.model.errors import InputError
 from meshwatch.model.result import Result
-from meshwatch.model.status import Cause, Failure, Judged, Status, UnderTest
+from meshwatch.model.status import OUR_OWN, Cause, Failure, Judged, Status, UnderTest
 from meshwatch.model.text import brief, clock_time
 
 FLAP_WINDOW = 10
@@ -83,7 +83,7 @@ class Run(Judged):
     @property
     def is_aftershock(self) -> bool:
         """Whether it is a new red that a restarting broker explains."""
-        ours = self.cause in (Cause.UNUSABLE, Cause.BUG)
+        ours = self.cause in OUR_OWN
         return self.disturbed and self.is_new_red and not (self.wrong_answers or ours)
 
     @property

@@ -48,12 +48,10 @@ def describe_tasks(fleet: Fleet) -> str:
 
 
 def _row(agent: FleetAgent) -> tuple[str, str, str, str]:
-    changed = agent.version_before not in ("", agent.version)
-    version = f"{agent.version_before} → {agent.version}" if changed else agent.version
     answer = {None: "", True: ", answers", False: ", does not answer"}[agent.answers]
     return (
         agent.name,
-        version or "-",
+        agent.versions or "-",
         f"{agent.node[:8]}…" if agent.node else "-",
         agent.state + answer,
     )

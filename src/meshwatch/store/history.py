@@ -18,14 +18,15 @@ from meshwatch.model.records import load, pack
 from meshwatch.model.result import Result
 from meshwatch.model.status import Status
 from meshwatch.model.target import Target
+from meshwatch.model.text import few
 from meshwatch.model.timeline import Marker, Run, Tally
 from meshwatch.store import places
 from meshwatch.store.history_format import (
     insert_fact,
+    note_firsts,
     place_markers,
 )
 from meshwatch.store.history_reader import HistoryReader
-from meshwatch.verdict.decision import few
 from meshwatch.verdict.retention import needed
 
 KEPT_RUNS = 2000
@@ -162,10 +163,7 @@ class History(HistoryReader):
         if result is not None:
             packed = zlib.compress(json.dumps(result.to_json(evidence=True)).encode(), 1)
             execute("INSERT INTO evidence VALUES (?, ?, ?, ?)", (number, run.check, red, packed))
-        for failure in run.wrong_answers:
-            execute(
-                "INSERT OR IGNORE INTO firsts VALUES (?, ?, ?)", (run.check, pack(failure), number)
-            )
+        note_firsts(self._db, run, number)
         known = execute("SELECT good, regressed FROM latest WHERE check_id = ?", (run.check,))
         good, regressed = known.fetchone() or (None, False)
         if run.status is Status.PASS:

@@ -15,6 +15,9 @@ FORMAT = 2
 DAMAGE = (ValueError, TypeError, AttributeError, RecursionError, zlib.error)
 """What reading a malformed row raises."""
 
+MARKERS = "SELECT id, at, text, automatic, key, record FROM markers"
+"""Gives rows for `read_marker`."""
+
 _FORMAT_1 = (
     """CREATE TABLE runs (id INTEGER PRIMARY KEY AUTOINCREMENT, check_id TEXT NOT NULL,
        red INTEGER NOT NULL, at REAL NOT NULL, record TEXT NOT NULL)""",
@@ -76,6 +79,11 @@ def insert_fact(db: sqlite3.Connection, entry: StoredFact) -> int:
     return cursor.lastrowid or 0
 
 
+def note_firsts(db: sqlite3.Connection, run: Run, id: int | None) -> None:
+    for failure in run.wrong_answers:
+        db.execute("INSERT OR IGNORE INTO firsts VALUES (?, ?, ?)", (run.check, pack(failure), id))
+
+
 def read_marker(id: int, at: float, text: str, automatic: int, key: str, record: str) -> Marker:
     columns = {"id": id, "at": at, "text": text, "automatic": bool(automatic), "key": key}
     return load(Marker, json.loads(record) | columns)
@@ -87,9 +95,8 @@ def read_evidence(packed: bytes) -> Result:
 
 def _recover_facts(db: sqlite3.Connection) -> None:
     """What format 1 counted: the operator's last marker, and each check from its first red on."""
-    columns = "id, at, text, automatic, key, record"
     marker = None
-    for row in db.execute(f"SELECT {columns} FROM markers WHERE NOT automatic ORDER BY id"):
+    for row in db.execute(f"{MARKERS} WHERE NOT automatic ORDER BY id"):
         with suppress(*DAMAGE):
             marker = read_marker(*row)
     if marker is None:
@@ -102,10 +109,7 @@ def _recover_facts(db: sqlite3.Connection) -> None:
     for run in sorted(runs, key=lambda run: run.id):
         ended = run.at + run.duration_ms / 1000
         insert_fact(db, StoredFact(run, watcher="format 1", uptime=ended, at=ended))
-        for failure in run.wrong_answers:
-            db.execute(
-                "INSERT OR IGNORE INTO firsts VALUES (?, ?, ?)", (run.check, pack(failure), run.id)
-            )
+        note_firsts(db, run, run.id)
 
 
 def _runs_from(db: sqlite3.Connection, check: str, first: int) -> list[Run]:

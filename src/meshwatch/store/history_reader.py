@@ -20,6 +20,7 @@ from meshwatch.store.files import folder_lock
 from meshwatch.store.history_format import (
     DAMAGE,
     FORMAT,
+    MARKERS,
     read_evidence,
     read_marker,
     upgrade,
@@ -28,7 +29,6 @@ from meshwatch.store.history_format import (
 T = TypeVar("T")
 
 _LATENCY_SAMPLE = 50
-_MARKERS = "SELECT id, at, text, automatic, key, record FROM markers"
 
 
 class HistoryError(InputError):
@@ -136,10 +136,10 @@ class HistoryReader:
         return self.evidence(rows[0][0]) if rows else None
 
     def markers(self, after: int = 0) -> list[Marker]:
-        return self._read("markers", read_marker, f"{_MARKERS} WHERE id > ? ORDER BY id", (after,))
+        return self._read("markers", read_marker, f"{MARKERS} WHERE id > ? ORDER BY id", (after,))
 
     def last_operator_marker(self) -> Marker | None:
-        query = f"{_MARKERS} WHERE NOT automatic ORDER BY id DESC LIMIT 1"
+        query = f"{MARKERS} WHERE NOT automatic ORDER BY id DESC LIMIT 1"
         return next(iter(self._read("markers", read_marker, query)), None)
 
     def latencies_before(self, marker: Marker) -> dict[str, float]:

@@ -33,9 +33,7 @@ class AgentLine(NamedTuple):
         glyph, tone = ("✓", "pass") if agent.online else ("○", "muted")
         if agent.state.is_missing:
             glyph, tone = "✗", "fail.strong"
-        changed = agent.version_before not in ("", agent.version)
-        version = f"{agent.version_before} → " * changed + agent.version
-        cells = (f"{glyph} {agent.state}", tone), shortened(agent.name), version
+        cells = (f"{glyph} {agent.state}", tone), shortened(agent.name), agent.versions
         return _columns(width, *cells, (shortened(agent.node), "muted"))
 
 

@@ -40,7 +40,8 @@ def header(source: Source, keys: Keymap, now: float, width: int, *, full: bool) 
     """Less than `full`, it leaves room for a check's evidence."""
     verdict = source.verdict(now)
     word, reason = verdict_words(source, verdict)
-    lines = [apart(_title(source, keys, width), _progress(source, width), width)]
+    progress = _progress(source, width)
+    lines = [apart(_title(source, keys, width - progress.cell_len), progress, width)]
     lead, most = line(word, " "), 2 if full else 1
     if len(reason := shortened(reason)) > most * (width - lead.cell_len - 8):
         reason = _CASE.sub("", reason, count=1)  # So that which check and node still show.
@@ -108,7 +109,7 @@ def _title(source: Source, keys: Keymap, width: int) -> Text:
         about = [(target.name, "bold"), shortened(target.urls[0]) + others if target.urls else None]
     if facts and facts.task_wires:
         about.append((f"tasks on {' and '.join(it.name for it in facts.task_wires)}", "muted"))
-    room = width - _progress(source, width).cell_len - badge.cell_len - 2
+    room = width - badge.cell_len - 2
     while len(about) > 1 and joined(about).cell_len > room:
         about.pop()
     return line(badge, " ", joined(about))

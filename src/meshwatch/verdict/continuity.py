@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from meshwatch.model.facts import AfterDeploy, BeforeDeploy, StoredFact, WatchBegan
 from meshwatch.model.fleet import ENOUGH_TASKS, AgentState, Fleet, FleetAgent, names_of
 from meshwatch.model.status import Status
+from meshwatch.model.text import few
 from meshwatch.model.timeline import Marker, Run
-from meshwatch.verdict.decision import Decision, Reason, Verdict, few, hold
+from meshwatch.verdict.decision import Decision, Reason, Verdict, hold
 from meshwatch.verdict.findings import began_after
 
 

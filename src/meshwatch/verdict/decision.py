@@ -142,9 +142,3 @@ def because_of(runs: list[Run], decision: Decision, kind: Reason, reason: str) -
 
 def on_nodes(run: Run) -> str:
     return f" on {', '.join(run.red_nodes)}" if run.red_nodes else ""
-
-
-def few(names: Iterable[str], most: int = 4) -> str:
-    listed = list(names)
-    more = f" and {len(listed) - most} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + more

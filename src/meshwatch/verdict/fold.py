@@ -18,11 +18,11 @@ from meshwatch.model.facts import (
     StoredFact,
     WatchBegan,
 )
-from meshwatch.model.text import counted
+from meshwatch.model.text import counted, few
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.verdict.concerns import Concerns
 from meshwatch.verdict.continuity import FleetJudge, WitnessJudge
-from meshwatch.verdict.decision import Decision, Reason, Verdict, few, hold
+from meshwatch.verdict.decision import Decision, Reason, Slowdown, Verdict, hold
 from meshwatch.verdict.findings import Findings, began_after
 from meshwatch.verdict.readiness import Readiness
 from meshwatch.verdict.slowness import Slowness
@@ -70,7 +70,7 @@ class Fold:
         if isinstance(fact, WatchBegan):
             self._watches.setdefault(entry.watcher, fact)
         watch = self._watches.get(entry.watcher, NOBODY)
-        if not (own or self._counts(fact, watch)):
+        if not (own or self._counts(entry, watch)):
             return
         match fact:
             case Run():
@@ -99,13 +99,14 @@ class Fold:
             *self.concerns.objections(own=False),
             *(it for judge in self._judges for it in judge.objections(now)),
         ]
+        slow = self.slowness.slowdowns()
         verdict = (
             self._findings.roll_back()
             or next((it for it in others if it.decision is Decision.ROLL_BACK), None)
-            or next(self._holds(now, others), None)
+            or next(self._holds(now, others, slow), None)
             or self._proceed()
         )
-        return replace(verdict, progress=self.readiness.progress(), slow=self.slowness.slowdowns())
+        return replace(verdict, progress=self.readiness.progress(), slow=slow)
 
     def standing(self) -> Verdict | None:
         """What only the operator's next marker can clear."""
@@ -131,11 +132,12 @@ class Fold:
         """Checks that should run again soon, though this process has no red of theirs."""
         return [*self.readiness.objected_by_others(self.watcher), *self.slowness.suspects()]
 
-    def _counts(self, fact: object, watch: WatchBegan) -> bool:
+    def _counts(self, entry: StoredFact, watch: WatchBegan) -> bool:
         """Whether what another process stored bears on this verdict."""
+        fact = entry.fact
         if self.alone:
             return isinstance(fact, Marker) and self.restarted < math.inf
-        if isinstance(fact, Marker) and not fact.automatic:
+        if entry.is_operator_marker:
             return self.terms.mesh in ("", watch.mesh) or self.restarted < math.inf
         return watch.mesh == self.terms.mesh and not (isinstance(fact, Concern) and fact.own)
 
@@ -186,7 +188,9 @@ class Fold:
         self.readiness.start_over()
         self.slowness.start_over()
 
-    def _holds(self, now: float, others: list[Verdict]) -> Iterator[Verdict]:
+    def _holds(
+        self, now: float, others: list[Verdict], slow: tuple[Slowdown, ...]
+    ) -> Iterator[Verdict]:
         """Every reason to hold, causes before their effects."""
         brokers, readiness = self.brokers, self.readiness
         if brokers.outage:
@@ -211,7 +215,7 @@ class Fold:
             yield wrong
         yield from readiness.flapping(now)
         yield from ours
-        if slow := self.slowness.slowdowns():
+        if slow:
             checks = dict.fromkeys(check for it in slow for check in it.checks)
             yield hold(Reason.SLOW, "; ".join(map(str, slow)), checks)
         # A final hold ends a gate, which must first have had the chance to find worse.

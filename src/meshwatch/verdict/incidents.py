@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from meshwatch.model.facts import BrokerStates
-from meshwatch.model.status import OF_THE_MESH, Cause, UnderTest
+from meshwatch.model.status import OF_THE_MESH, TIMEOUTS, Cause, UnderTest
 from meshwatch.model.timeline import Run
 
 _BROKER = "broker"
@@ -65,8 +65,7 @@ def _part(run: Run) -> str:
 
 
 def _is_timeout(run: Run) -> bool:
-    timeouts = (Cause.SILENCE, Cause.UNREACHABLE, Cause.CLEANUP)
-    return all(failure.cause in timeouts for failure in run.new_failures)
+    return all(failure.cause in TIMEOUTS for failure in run.new_failures)
 
 
 def _gravity(run: Run) -> tuple[int, bool]:

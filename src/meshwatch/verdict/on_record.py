@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from meshwatch.model.facts import Expectations, StoredFact, WatchBegan, WatchEnded
 from meshwatch.model.text import span
-from meshwatch.model.timeline import Marker, Run
+from meshwatch.model.timeline import Run
 from meshwatch.verdict.decision import Decision, Reason, Verdict, hold
 from meshwatch.verdict.fold import NOBODY, Fold
 
@@ -92,7 +92,7 @@ def _rank(verdict: Verdict) -> int:
 def cleared_by_last_marker(
     entries: Sequence[StoredFact], expectations: Expectations
 ) -> Verdict | None:
-    markers = (it for it in entries if isinstance(it.fact, Marker) and not it.fact.automatic)
+    markers = (it for it in entries if it.is_operator_marker)
     last = max((entry.number for entry in markers), default=0)
     before = [entry for entry in entries if entry.number < last]
     watches = [entry for entry in before if isinstance(entry.fact, WatchBegan)]

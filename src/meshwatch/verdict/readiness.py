@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from meshwatch.model.facts import Expectations, StoredFact, WatchBegan
-from meshwatch.model.status import Cause, Status, UnderTest
-from meshwatch.model.text import counted
+from meshwatch.model.status import OUR_OWN, Cause, Status, UnderTest
+from meshwatch.model.text import counted, few
 from meshwatch.model.timeline import FLAP_WINDOW, Run, flaps
 from meshwatch.verdict.decision import (
     Decision,
@@ -15,7 +15,6 @@ from meshwatch.verdict.decision import (
     Reason,
     Verdict,
     because_of,
-    few,
     hold,
     on_nodes,
 )
@@ -175,7 +174,7 @@ class Readiness:
 
     def _is_mesh_red(self, run: Run) -> bool:
         """Our own mended credential or bug is no flapping of the mesh."""
-        ours = run.cause in (Cause.UNUSABLE, Cause.BUG)
+        ours = run.cause in OUR_OWN
         return run.status.is_red and not ours and self.expectations.judge(run).is_new_red
 
     def _is_stale(self, track: _Track, now: float) -> bool:

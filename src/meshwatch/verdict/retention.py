@@ -13,7 +13,7 @@ from meshwatch.model.facts import (
     WatchEnded,
 )
 from meshwatch.model.status import Status
-from meshwatch.model.timeline import FLAP_WINDOW, Marker, Run
+from meshwatch.model.timeline import FLAP_WINDOW, Run
 from meshwatch.verdict.concerns import Concerns
 from meshwatch.verdict.decision import Decision
 from meshwatch.verdict.findings import Findings, began_after, is_clean
@@ -30,7 +30,7 @@ def needed(entries: Sequence[StoredFact], spared: int = 0) -> set[int]:
     by_watch = [(entry, watches.get(entry.watcher, NOBODY)) for entry in entries]
     setups = [*dict.fromkeys(watch.setup for _, watch in reversed(by_watch))][:_SETUPS]
     meshes = {"", *(watch.mesh for watch in watches.values() if watch.setup in setups)}
-    markers = [it for it in entries if isinstance(it.fact, Marker) and not it.fact.automatic]
+    markers = [it for it in entries if it.is_operator_marker]
     marked = markers[-1].number if markers else 0
     runs = [(entry, watch) for entry, watch in by_watch if isinstance(entry.fact, Run)]
     since = [(it, watch) for it, watch in runs if it.number > marked and began_after(it, marked)]

@@ -18,15 +18,12 @@ from meshwatch.protocol.dialect import V0_2
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.inbound import Refusal
 from meshwatch.protocol.jsontext import Json, encode, parse_object
+from meshwatch.protocol.signing import unsigned
 from meshwatch.spec import rules
 from meshwatch.wire.link import Delivery
 
 DEFECTS = Defects("agent", agent_intake.DEFECTS, agent_tasks.DEFECTS, agent_a2a.DEFECTS)
 defect = DEFECTS.declare
-
-
-def _unsigned(message: Json) -> Json:
-    return {name: value for name, value in message.items() if name != "sig"}
 
 
 @defect("skips-signatures", "c01", "c03", rules=[rules.AGENT_VERIFIES_SIGNATURES])
@@ -75,7 +72,7 @@ class EmitsUnsigned(Agent):
         event = self.client.build(
             "emit", {"domain": domain, "event_type": event_type, "data": data}
         )
-        await self.client.publish(subjects.event(domain, event_type), _unsigned(event))
+        await self.client.publish(subjects.event(domain, event_type), unsigned(event))
 
 
 @defect("emits-no-data", "c01", rules=[rules.AGENT_EVENTS_ARE_WELL_FORMED])
