@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 
 from meshwatch.protocol import preflight
+from meshwatch.protocol.dialect import V0_4
 from meshwatch.protocol.envelope import ProtocolError
 from tests.protocol.strategies import json_values
 
@@ -51,3 +52,26 @@ def test_the_default_cap_holds_without_a_manifest_and_zero_lifts_it():
 def test_a_manifest_of_any_shape_that_declares_no_type_refuses_nothing(junk):
     manifest = {"offerings": junk, "limits": junk}
     assert refusal({"offering": "tides", "input": "\ud800", "config": junk}, manifest) is None
+
+
+def test_a_0_4_message_is_held_to_the_cap_and_its_text_is_text():
+    manifest = {"limits": {"max_inbound_chars": 4}, "default_input_modes": ["text/plain"]}
+    verdicts = [
+        refusal(V0_4.request("tides", it)["payload"], manifest) for it in ("ahoy", "ahoy!", [4])
+    ]
+    assert verdicts == [None, "CONTEXT_TOO_LARGE", "CONTENT_TYPE_NOT_SUPPORTED"]
+
+
+@pytest.mark.parametrize(
+    ("stated", "fits"),
+    [({"mediaType": "image/png"}, True), ({}, True), ({"mediaType": "audio/ogg"}, False)],
+)
+def test_a_0_4_file_is_of_the_type_that_it_states(stated, fits):
+    params = {"message": {"parts": [{"raw": "AAAA", **stated}]}}
+    payload = V0_4.operation("SendMessage", params)["payload"]
+    assert (refusal(payload, {"default_input_modes": ["image/png"]}) is None) == fits
+
+
+def test_a_0_4_operation_without_a_message_has_no_input_to_refuse():
+    manifest = {"limits": {"max_inbound_chars": 1}, "default_input_modes": ["text/plain"]}
+    assert refusal(V0_4.operation("GetTask", {"id": "t1"})["payload"], manifest) is None

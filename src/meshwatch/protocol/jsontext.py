@@ -80,6 +80,10 @@ def list_in(value: object) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
+def without(members: Json, *names: str) -> Json:
+    return {name: value for name, value in members.items() if name not in names}
+
+
 def _plain_canonical(value: Any) -> bytes | None:
     """With only ASCII and small whole numbers, sorted JSON is the same form and far quicker."""
     with suppress(TypeError, ValueError, RecursionError):

@@ -3,15 +3,18 @@
 from typing import Any
 
 from meshwatch.protocol import inbound
-from meshwatch.protocol.dialect import V0_2, V0_3, requested_offering
+from meshwatch.protocol.dialect import V0_2, V0_3, V0_4, requested_offering
 from meshwatch.protocol.envelope import ProtocolError
-from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.jsontext import Json, dig, list_in
 
 
 def check_request(payload: Any, manifest: Json | None) -> None:
     """Raise ProtocolError for a request's payload that the agent with `manifest` would refuse.
     Without a manifest only the default cap applies."""
-    given = dig(payload, "input")
+    call = dig(payload, "a2a", "params")
+    if dig(payload, "a2a") is not None and dig(call, "message") is None:
+        return  # An operation such as GetTask gives the agent no input.
+    given = V0_4.input_of({"payload": payload})
     cap = declared_cap(manifest)
     if inbound.is_oversize(given, cap):
         raise inbound.too_large(
@@ -24,7 +27,7 @@ def check_request(payload: Any, manifest: Json | None) -> None:
     if produced and wanted and not _share_a_type(wanted, produced):
         raise _unsupported(f"the offering produces only {', '.join(produced)}")
     taken = _modes(offering, manifest, "input_modes")
-    if taken and not _share_a_type(_types_of(given), taken):
+    if taken and not _share_a_type(_types_of(given) + _stated_types(call), taken):
         raise _unsupported(f"the offering takes only {', '.join(taken)}")
 
 
@@ -44,7 +47,7 @@ def declared_cap(manifest: Json | None) -> int:
 
 def _offering(manifest: Json | None, name: object) -> Any:
     listed = dig(manifest, V0_3.offerings) or dig(manifest, V0_2.offerings)
-    offerings = listed if isinstance(listed, list) else []
+    offerings = list_in(listed)
     return next((offering for offering in offerings if dig(offering, "id") == name), None)
 
 
@@ -53,7 +56,7 @@ def _modes(offering: Any, manifest: Json | None, member: str) -> list[str]:
 
 
 def _words(listed: Any) -> list[str]:
-    return [word for word in listed if isinstance(word, str)] if isinstance(listed, list) else []
+    return [word for word in list_in(listed) if isinstance(word, str)]
 
 
 def _types_of(given: Any) -> list[str]:
@@ -62,6 +65,15 @@ def _types_of(given: Any) -> list[str]:
         return ["text/*"]
     is_prose = inbound.sender_text(given)[1] is not None
     return ["application/json", "text/*"] if is_prose else ["application/json"]
+
+
+def _stated_types(call: Any) -> list[str]:
+    """Those of a 0.4 message's parts. A file that states none may be anything."""
+    return [
+        str(dig(part, "mediaType") or "*/*")
+        for part in list_in(dig(call, "message", "parts"))
+        if any(dig(part, name) for name in ("mediaType", "raw", "url"))
+    ]
 
 
 def _share_a_type(ours: list[str], theirs: list[str]) -> bool:
