@@ -1,7 +1,6 @@
 """The built-in agent. Each of its decisions is a small method, for a subclass to change."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
@@ -23,9 +22,9 @@ from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.manifest import manifest
 from meshwatch.wire import jetstream
-from meshwatch.wire.errors import BadAnswer, NotGranted, Silence, WireError
+from meshwatch.wire.errors import BadAnswer, NotGranted, Silence
 from meshwatch.wire.link import Delivery, Subscription
-from meshwatch.wire.waiting import end_tasks
+from meshwatch.wire.waiting import end_tasks, keep_task
 
 PROBE = "__registry_probe__"
 DIAG_ECHO = "__diag_echo__"
@@ -82,9 +81,7 @@ class Agent:
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run `work` until it ends or the agent closes."""
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._finished)
+        keep_task(work, self._tasks, "agent")
 
     async def register(self, name: str, *, guarded: bool = False, **members: Any) -> None:
         """Register, ask for a guard if told to, listen, and collect waiting mail. `members` go
@@ -285,9 +282,3 @@ class Agent:
     def _arrived(self, delivery: Delivery) -> None:
         if len(self._tasks) < MAX_AT_ONCE:
             self.spawn(self.receive(delivery))
-
-    def _finished(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        error = None if task.cancelled() else task.exception()
-        if error and not isinstance(error, WireError):
-            logging.getLogger(__name__).error("a task of the agent failed", exc_info=error)

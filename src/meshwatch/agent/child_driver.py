@@ -11,7 +11,7 @@ from meshwatch.agent.commands import UPSTREAM_COMMANDS
 from meshwatch.agent.drivers import Driver
 from meshwatch.model.errors import Missing, Unusable
 from meshwatch.model.text import brief
-from meshwatch.protocol.jsontext import Json, encode, parse_object
+from meshwatch.protocol.jsontext import Json, encode, list_in, parse_object
 from meshwatch.wire.errors import Flooded, Silence, Throttled, WireError
 from meshwatch.wire.tap import Tap
 
@@ -55,7 +55,7 @@ class ChildDriver(Driver):
         if ready.get("agent_id") != agent_id:
             raise Unusable("the agent does not use the key in MESH_AGENT_SEED", "agent")
         extra = ready.get("commands")
-        self.commands = [*UPSTREAM_COMMANDS, *(extra if isinstance(extra, list) else ())]
+        self.commands = [*UPSTREAM_COMMANDS, *list_in(extra)]
 
     async def command(self, name: str, members: Json) -> Json:
         number = self._send(name, members)

@@ -5,7 +5,7 @@ from typing import Any
 
 from meshwatch.agent.builtin import Agent
 from meshwatch.agent.call import Call
-from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.jsontext import Json, dig, list_in
 from meshwatch.wire.errors import WireError
 
 UPSTREAM_COMMANDS = ("register", "deregister")
@@ -59,7 +59,7 @@ class Commands:
     async def _recite(self, call: Call) -> AsyncIterator[Any]:
         self._handled(call)
         chunks = dig(call.input, "chunks")
-        for data in chunks if isinstance(chunks, list) else ():
+        for data in list_in(chunks):
             yield data
 
     async def _read(self, to: str, skill: str, given: Any) -> None:

@@ -13,7 +13,7 @@ from meshwatch.protocol.a2a import objects, shapes
 from meshwatch.protocol.cancel import Cancel
 from meshwatch.protocol.dialect import OFFERING_MEMBERS, V0_4, Dialect, requested_offering
 from meshwatch.protocol.envelope import ProtocolError
-from meshwatch.protocol.jsontext import BadJson, Json, dig
+from meshwatch.protocol.jsontext import BadJson, Json, dig, without
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.manifest import manifest
 from meshwatch.protocol.signing import ROOM_TAG
@@ -201,7 +201,7 @@ class _Writer:
             raise BadDraft(Field.BODY, "the payload needs an `offering`, as text")
         if not isinstance(payload.get("config", {}), dict):
             raise BadDraft(Field.BODY, "`config` must be a JSON object")
-        rest = {k: v for k, v in payload.items() if k not in OFFERING_MEMBERS}
+        rest = without(payload, *OFFERING_MEMBERS)
         return {self._dialect.offering: offering, **rest}
 
     def _asking(self, payload: Json, **members: Any) -> Unsealed:

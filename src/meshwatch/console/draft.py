@@ -10,7 +10,7 @@ from meshwatch.model.errors import InputError
 from meshwatch.model.result import Message
 from meshwatch.model.text import printable
 from meshwatch.protocol import envelope, subjects
-from meshwatch.protocol.jsontext import Json, dig, parse_object
+from meshwatch.protocol.jsontext import Json, dig, parse_object, without
 
 OWN_KEY = "me"
 """As an address: the console's own key."""
@@ -95,14 +95,14 @@ class Draft:
     @classmethod
     def captured(cls, subject: str, original: Json) -> "Draft":
         """The same message, less all that ties it to its first sender and moment."""
-        kept = _without(original, _OF_THE_SENDER)
+        kept = without(original, *_OF_THE_SENDER)
         payload = kept.get("payload")
         if registers(subject) and isinstance(payload, dict) and "name" in payload:
-            return cls("register", body=_editable(_without(payload, _OF_THE_AGENT)))
+            return cls("register", body=_editable(without(payload, *_OF_THE_AGENT)))
         if subject == subjects.DEREGISTER and isinstance(payload, dict):
-            kept["payload"] = _without(payload, ("agent_id",))
+            kept["payload"] = without(payload, "agent_id")
         if subject == subjects.rooms("provision") and isinstance(dig(payload, "descriptor"), dict):
-            room = _without(kept["payload"]["descriptor"], ("creator", "sig"))
+            room = without(kept["payload"]["descriptor"], "creator", "sig")
             kept["payload"] = kept["payload"] | {"descriptor": room}
         if dig(payload, "config", "stream") is True:
             kept["task_id"] = envelope.new_id()
@@ -121,10 +121,6 @@ class Draft:
 
 def registers(subject: str) -> bool:
     return subject == subjects.REGISTER or subject.startswith(f"{subjects.REGISTER}.")
-
-
-def _without(members: Json, names: tuple[str, ...]) -> Json:
-    return {name: value for name, value in members.items() if name not in names}
 
 
 def _editable(value: Any) -> str:

@@ -1,7 +1,6 @@
 """The lab as a whole: its brokers, its parts, and the faults that are switched on."""
 
 import asyncio
-import logging
 import math
 import shlex
 import sys
@@ -25,10 +24,9 @@ from meshwatch.model.target import SETTINGS
 from meshwatch.protocol.dialect import V0_2, V0_3
 from meshwatch.protocol.jsontext import Json
 from meshwatch.store.files import write_atomically
-from meshwatch.wire.errors import WireError
 from meshwatch.wire.link import Delivery
 from meshwatch.wire.serving import serve
-from meshwatch.wire.waiting import end_tasks
+from meshwatch.wire.waiting import end_tasks, keep_task
 
 P = TypeVar("P", bound=PartHooks)
 
@@ -87,10 +85,7 @@ class Lab:
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run `work` until it ends or the lab does."""
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._finished)
-        return task
+        return keep_task(work, self._tasks, "lab")
 
     def in_background(self, listener: Callable[[Delivery], Awaitable[None]]) -> Listener:
         """Each message gets a task of its own, begun in order of arrival."""
@@ -227,9 +222,3 @@ class Lab:
         if fault.shape not in ("full", self.shape, self.name):
             raise InputError(f"{fault.name} needs a lab with --shape {fault.shape}")
         return fault
-
-    def _finished(self, task: asyncio.Task[Any]) -> None:
-        self._tasks.discard(task)
-        error = None if task.cancelled() else task.exception()
-        if error and not isinstance(error, WireError):
-            logging.getLogger(__name__).error("a task of the lab failed", exc_info=error)

@@ -34,6 +34,10 @@ def fact(name: str, kept: int = 100) -> Callable[[type[T]], type[T]]:
     return declare
 
 
+def kinds_by_name() -> dict[str, type]:
+    return {it.name: kind for kind, it in KINDS.items()}
+
+
 @dataclass(frozen=True, slots=True)
 class StoredFact:
     """A fact, with its place on record."""

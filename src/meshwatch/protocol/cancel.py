@@ -8,7 +8,7 @@ from meshwatch.protocol import frames
 from meshwatch.protocol.a2a import objects
 from meshwatch.protocol.dialect import V0_3, Dialect
 from meshwatch.protocol.envelope import ProtocolError
-from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.jsontext import Json, dig, without
 
 OFFERING = "task.cancel"
 FIRST_REASONS = (
@@ -71,7 +71,7 @@ class Cancel:
 def respelled(given: Any) -> Json:
     """An object of the cancel or failure extension (a2a 12.6, 12.7), as wire 0.3 spells it."""
     members = given if isinstance(given, dict) else {"reason": None}
-    named = {name: it for name, it in members.items() if name != "unmet_need"}  # Not 0.4's word.
+    named = without(members, "unmet_need")  # Not 0.4's word.
     return {name.replace("unmetNeed", "unmet_need"): it for name, it in named.items()}
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal, get_args
 
 from meshwatch.protocol import subjects
-from meshwatch.protocol.jsontext import Json, dig, encode, parse_object
+from meshwatch.protocol.jsontext import Json, dig, encode, list_in, parse_object
 from meshwatch.protocol.keys import BadKey, KeyPair, is_public_key
 from meshwatch.protocol.signing import from_base64url, to_base64url
 
@@ -89,7 +89,7 @@ class Credential:
     def rules(self, operation: Operation, effect: Literal["allow", "deny"]) -> list[str]:
         listed = dig(self.claims, "nats", _CLAIM_NAMES[operation], effect)
         # A subscribe rule may name a queue group after a space.
-        return [str(rule).split(" ")[0] for rule in listed] if isinstance(listed, list) else []
+        return [str(rule).split(" ")[0] for rule in list_in(listed)]
 
     @cached_property
     def _rules(self) -> dict[tuple[Operation, str], dict[str, str]]:

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 
-from meshwatch.protocol.jsontext import BadJson, Json, canonical, dig
+from meshwatch.protocol.jsontext import BadJson, Json, canonical, dig, without
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.signing import sign_statement, statement_verifies
 
@@ -40,7 +40,7 @@ class DocumentKind:
         return statement_verifies(covered, dig(signature, "by"), dig(signature, "sig"))
 
     def _covered(self, document: Json) -> bytes:
-        body = {name: value for name, value in document.items() if name != "signatures"}
+        body = without(document, "signatures")
         return f"{self.tag}\n".encode() + canonical(body)
 
 
@@ -48,6 +48,11 @@ DESCRIPTORS = DocumentKind(
     "descriptor", "descriptor", "descriptor-statement-v1", "descriptor_updated"
 )
 EVALUATIONS = DocumentKind("eval", "record", "agent-eval-record-v1", "eval_record_updated")
+
+
+def named_digest(data: bytes) -> str:
+    """As artifacts and a room's files give it."""
+    return f"sha256:{digest(data)}"
 
 
 def digest(document: bytes) -> str:

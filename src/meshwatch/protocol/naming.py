@@ -11,7 +11,7 @@ from typing import Literal
 from urllib.parse import quote
 
 from meshwatch.protocol.instants import instant, parse_instant
-from meshwatch.protocol.jsontext import BadJson, Json, canonical, dig
+from meshwatch.protocol.jsontext import BadJson, Json, canonical, dig, list_in
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.signing import sign_statement, statement_verifies
 
@@ -116,7 +116,10 @@ def key_set(registrar: str, keys: Sequence[str]) -> Json:
 
 def published_keys(document: Json) -> list[str]:
     """The keys in either form of a key set."""
-    listed = [*_items(document, "keys"), *(dig(it, "key") for it in _items(document, "key_set"))]
+    listed = [
+        *list_in(document.get("keys")),
+        *(dig(it, "key") for it in list_in(document.get("key_set"))),
+    ]
     return list(dict.fromkeys(key for key in listed if isinstance(key, str)))
 
 
@@ -225,13 +228,8 @@ def _validity(at: float | None) -> Json:
     return {"issued_at": instant(issued), "expires_at": instant(issued + VALID_SECONDS)}
 
 
-def _items(document: Json, name: str) -> list[object]:
-    value = document.get(name)
-    return value if isinstance(value, list) else []
-
-
 def _first(document: Json, name: str, member: str, **having: str) -> str | None:
-    for item in _items(document, name):
+    for item in list_in(document.get(name)):
         if all(dig(item, key) == value for key, value in having.items()):
             value = dig(item, member)
             return value if isinstance(value, str) and value else None

@@ -8,7 +8,7 @@ padded standard base64. An admission roster is a document with a statement's bas
 import base64
 import re
 
-from meshwatch.protocol.jsontext import BadJson, Json, canonical
+from meshwatch.protocol.jsontext import BadJson, Json, canonical, without
 from meshwatch.protocol.keys import KeyPair, verify
 
 ENVELOPE_TAG = "agentmesh-envelope-v1\n"
@@ -30,7 +30,7 @@ def from_base64url(text: object) -> bytes:
 
 
 def unsigned(document: Json) -> Json:
-    return {name: value for name, value in document.items() if name != "sig"}
+    return without(document, "sig")
 
 
 def signed_bytes(document: Json, tag: str) -> bytes:

@@ -1,10 +1,9 @@
 """Whether the signatures in a document verify, which a history keeps in place of their bytes."""
 
-from contextlib import suppress
 from enum import StrEnum
 
 from meshwatch.protocol import naming
-from meshwatch.protocol.jsontext import BadJson, Json
+from meshwatch.protocol.jsontext import Json
 from meshwatch.protocol.manifest import key_claim_verifies
 from meshwatch.protocol.signing import (
     ENVELOPE_TAG,
@@ -12,7 +11,6 @@ from meshwatch.protocol.signing import (
     ROOM_TAG,
     VOUCH_TAG,
     document_verifies,
-    statement_verifies,
 )
 
 
@@ -37,7 +35,8 @@ def verdicts(document: Json) -> Json:
     if signer and _is_text(document.get("sig")):
         found["sig"] = _document_verdict(document, document[signer], _SIGNERS[signer])
     if _is_text(document.get("registrar_sig")):
-        found["registrar_sig"] = SignatureState.of(_registrar_signed(document))
+        kind: naming.Kind = "card" if document.get("card") else "referral"
+        found["registrar_sig"] = SignatureState.of(naming.signature_verifies(document, kind))
     trust = document.get("trust")
     if isinstance(trust, dict) and _is_text(trust.get("signature")):
         found["trust"] = trust | {"signature": SignatureState.of(key_claim_verifies(document))}
@@ -56,10 +55,3 @@ def _document_verdict(document: Json, signer: object, tag: str) -> SignatureStat
         if document_verifies(document, signer, NO_TAG)
         else SignatureState.INVALID
     )
-
-
-def _registrar_signed(answer: Json) -> bool:
-    with suppress(BadJson):
-        covered = naming.signed_bytes(answer.get("card") or answer.get("referral") or {})
-        return statement_verifies(covered, answer.get("registrar_key"), answer["registrar_sig"])
-    return False

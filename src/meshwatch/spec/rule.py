@@ -69,8 +69,13 @@ class Rule:
 
     def is_later_than(self, version: str | None) -> bool:
         """Whether a mesh that speaks `version` of the specification predates it."""
-        spoken, since = _numbers(version or ""), _numbers(self.since)
-        return bool(spoken and since) and (*spoken, 0, 0)[: len(since)] < since
+        return predates(version or "", self.since)
+
+
+def predates(version: str, since: str) -> bool:
+    """False if either is unknown."""
+    spoken, later = _numbers(version), _numbers(since)
+    return bool(spoken and later) and (*spoken, 0, 0)[: len(later)] < later
 
 
 def _numbers(version: str) -> tuple[int, ...]:

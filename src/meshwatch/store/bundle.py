@@ -11,7 +11,7 @@ from typing import Any
 from meshwatch import __version__
 from meshwatch.model.addresses import conceal_echoes
 from meshwatch.model.errors import InputError
-from meshwatch.model.facts import KINDS, StoredFact
+from meshwatch.model.facts import KINDS, StoredFact, kinds_by_name
 from meshwatch.model.records import BadRecord, dump, load, pack
 from meshwatch.model.result import Result
 from meshwatch.model.status import Status
@@ -178,7 +178,7 @@ def _restore(history: History, name: str, item: Json) -> None:
             result = Result.from_json(item["result"]) if item["result"] else None
             history.restore(load(Run, item["run"]), result)
         # A later release may know kinds of fact that this one does not.
-        elif kind := {it.name: kind for kind, it in KINDS.items()}.get(item["kind"]):
+        elif kind := kinds_by_name().get(item["kind"]):
             stamp = (
                 int(item["number"]),
                 str(item["watcher"]),

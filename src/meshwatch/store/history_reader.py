@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from meshwatch.model.errors import InputError
-from meshwatch.model.facts import KINDS, Concern, StoredFact
+from meshwatch.model.facts import Concern, StoredFact, kinds_by_name
 from meshwatch.model.records import load
 from meshwatch.model.result import Result
 from meshwatch.model.status import Status
@@ -64,7 +64,7 @@ class HistoryReader:
     def facts(self, after: int = 0) -> list[StoredFact]:
         """In the order of storing. One that cannot be read comes as a reason to hold."""
         rows = self._rows("SELECT * FROM facts WHERE number > ? ORDER BY number", (after,))
-        kinds = {it.name: kind for kind, it in KINDS.items()}
+        kinds = kinds_by_name()
         entries = []
         for number, kind, watcher, uptime, at, record in rows:
             try:

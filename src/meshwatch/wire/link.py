@@ -19,6 +19,7 @@ from meshwatch.model.mesh import Server
 from meshwatch.model.text import brief
 from meshwatch.protocol import subjects
 from meshwatch.protocol.credentials import Credential, Operation
+from meshwatch.protocol.jsontext import list_in
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.wire.connection import REFUSAL, Connection, Handshake
 from meshwatch.wire.errors import (
@@ -354,7 +355,7 @@ def _introduce(url: str, info: dict[str, object]) -> Server:
         name=brief(info["server_name"] if named else urlsplit(url).netloc, 80),
         version=brief(info.get("version", "unknown"), 40),
         max_payload=limit if isinstance(limit, int) else 0,
-        advertised=tuple(brief(it, 200) for it in others) if isinstance(others, list) else (),
+        advertised=tuple(brief(it, 200) for it in list_in(others)),
         cluster=brief(info["cluster"], 80) if info.get("cluster") else None,
         jetstream=info.get("jetstream") is True,
         jetstream_domain=brief(info["domain"], 80) if info.get("domain") else None,

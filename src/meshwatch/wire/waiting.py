@@ -1,8 +1,11 @@
 """Waits that asyncio lacks."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable
+import logging
+from collections.abc import Awaitable, Coroutine, Iterable
 from typing import Any, TypeVar
+
+from meshwatch.wire.errors import WireError
 
 T = TypeVar("T")
 
@@ -24,6 +27,23 @@ async def end_tasks(tasks: Iterable["asyncio.Future[Any]"], again_after: float =
     """Cancel until they end: on Python 3.11, nats-py can swallow a cancellation."""
     while running := [task for task in tasks if task.cancel()]:
         await asyncio.wait(running, timeout=again_after)
+
+
+def keep_task(
+    work: Coroutine[Any, Any, None], running: set["asyncio.Task[Any]"], owner: str
+) -> "asyncio.Task[None]":
+    """Start `work`, and hold it in `running` until it ends. A lost connection is no failure."""
+
+    def finished(task: "asyncio.Task[None]") -> None:
+        running.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if error and not isinstance(error, WireError):
+            logging.getLogger(__name__).error("a task of the %s failed", owner, exc_info=error)
+
+    task = asyncio.create_task(work)
+    running.add(task)
+    task.add_done_callback(finished)
+    return task
 
 
 async def uninterrupted(work: Awaitable[T]) -> T:

@@ -11,7 +11,6 @@ from meshwatch.wire import jetstream
 from meshwatch.wire.errors import Silence
 from meshwatch.wire.link import Link
 
-_GONE = (jetstream.STREAM_NOT_FOUND, jetstream.CONSUMER_NOT_FOUND)
 # What a reader that was killed had in its hands comes back after a second, however often.
 CAN_LOOK_AGAIN = {"ack_wait": 10**9, "max_deliver": -1}
 _MOST_STRANGE_MESSAGES = 50
@@ -19,7 +18,7 @@ _MOST_STRANGE_MESSAGES = 50
 
 def described(answer: Json) -> Json | None:
     """JetStream's description of a stream or a consumer, or None if there is no such thing."""
-    if jetstream.error_code(answer) in _GONE:
+    if jetstream.error_code(answer) in jetstream.NOT_FOUND:
         return None
     if "error" in answer:
         raise Silence(f"JetStream answered {brief(answer['error'])}", "broker")

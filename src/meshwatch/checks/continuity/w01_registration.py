@@ -12,7 +12,7 @@ from meshwatch.checks.continuity import witness
 from meshwatch.checks.continuity.witness import Findings, Loss
 from meshwatch.protocol import subjects
 from meshwatch.protocol.envelope import error_code
-from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.jsontext import Json, dig, without
 from meshwatch.spec import rules
 from meshwatch.wire.errors import BadAnswer
 
@@ -56,7 +56,7 @@ async def stored_manifest(agent: Client) -> Json | None:
     stored = witness.payload_of(answer, "the lookup", "registry")
     if "skills" in stored:  # Wire 0.3 renames them in what is stored.
         stored.setdefault("offerings", stored.pop("skills"))
-    return {name: it for name, it in stored.items() if name not in _NOT_STORED}
+    return without(stored, *_NOT_STORED)
 
 
 REGISTRATION = witness.witness(

@@ -24,9 +24,10 @@ from meshwatch.checks.support.agents import (
     is_outside,
     launch_agent,
 )
+from meshwatch.checks.support.registrants import BAD_VOUCH
 from meshwatch.model.status import UnderTest
 from meshwatch.protocol import envelope, subjects
-from meshwatch.protocol.jsontext import Json
+from meshwatch.protocol.jsontext import Json, without
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.manifest import manifest
 from meshwatch.protocol.signing import NO_TAG, VOUCH_TAG, sign_document
@@ -36,7 +37,6 @@ from meshwatch.spec.register import rules_of
 NAME = "c03-target"
 UNTAGGED = "an untagged signature"
 BAD_ENVELOPE = ("IDENTITY_MISMATCH", "INVALID_ENVELOPE")
-BAD_VOUCH = ("UNAUTHORIZED", "IDENTITY_MISMATCH", "INVALID_MANIFEST")
 
 
 @check(
@@ -93,7 +93,7 @@ async def try_agent(ctx: Context, agent: AgentUnderTest, sender: Client) -> int:
         return sender.build_request(agent.id, "echo", {"n": number})
 
     forgeries = {
-        "an unsigned request": {name: it for name, it in request(2).items() if name != "sig"},
+        "an unsigned request": without(request(2), "sig"),
         "a request altered after signing": request(3) | {"payload": request(-3)["payload"]},
         "a request signed by another key": envelope.sign(request(4), KeyPair.generate()),
     }

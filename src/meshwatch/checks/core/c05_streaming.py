@@ -23,7 +23,7 @@ from meshwatch.checks.support.blocks import aside, blamed_on
 from meshwatch.model.status import UnderTest
 from meshwatch.protocol import accept, envelope, subjects
 from meshwatch.protocol.envelope import ProtocolError
-from meshwatch.protocol.jsontext import Json, dig, parse_object
+from meshwatch.protocol.jsontext import Json, dig, list_in, parse_object
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.spec import rules
 from meshwatch.wire.link import Subscription
@@ -141,7 +141,7 @@ async def agent_reads(
     if misled:
         seen = "believed" if _DECOY in str(outcome.get("error")) else "ignored"
         ctx.expect_equal(rules.REQUESTER_IGNORES_THE_REPLY_SUBJECT, seen, "ignored")
-    believed = [it for it in read if dig(it, "forged")] if isinstance(read, list) else []
+    believed = [it for it in list_in(read) if dig(it, "forged")]
     ctx.expect_equal(rules.AGENT_IGNORES_FORGED_CHUNKS, believed, [], cites=forged)
     given = [read, outcome["error"]] if outcome.get("error") else read
     ctx.expect_equal(rules.AGENT_READS_A_STREAM, given, CHUNKS)

@@ -19,7 +19,7 @@ from meshwatch.checks.support.blocks import aside, blamed_on
 from meshwatch.checks.support.heartbeats import Pulse, look_up, presence_in
 from meshwatch.checks.support.listings import Directory
 from meshwatch.model.status import UnderTest
-from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.jsontext import Json, dig, without
 from meshwatch.spec import rules
 from meshwatch.wire.errors import NoResponders, Throttled
 
@@ -130,4 +130,4 @@ def status(listing: Json | None) -> object:
 
 
 def manifest(listing: Json | None) -> Json:
-    return {name: value for name, value in (listing or {}).items() if name != "availability"}
+    return without(listing or {}, "availability")

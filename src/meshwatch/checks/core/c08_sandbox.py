@@ -22,7 +22,7 @@ from meshwatch.checks.support.members import Kind, expect_members, expect_succes
 from meshwatch.checks.support.whereabouts import expect_mesh_described, expect_nats_endpoints
 from meshwatch.model.status import UnderTest
 from meshwatch.protocol import doors, subjects
-from meshwatch.protocol.jsontext import Json, dig, parse_object
+from meshwatch.protocol.jsontext import Json, dig, list_in, parse_object
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.manifest import manifest
 from meshwatch.spec import rules
@@ -132,7 +132,7 @@ async def expect_unlisted(ctx: Context, control: Client, guest: str, marks: obje
 
     async def look() -> list[object]:
         agents = dig(await stranger.discover(capabilities=marks), "payload", "agents")
-        found.extend(dig(it, "id") for it in (agents if isinstance(agents, list) else ()))
+        found.extend(dig(it, "id") for it in list_in(agents))
         return found
 
     def is_settled(ids: list[object]) -> bool:

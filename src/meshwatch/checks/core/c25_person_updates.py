@@ -23,16 +23,14 @@ from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects
 from meshwatch.protocol.jsontext import Json, parse_object
 from meshwatch.spec import rules
-from meshwatch.spec.rule import Rule
+from meshwatch.spec.rule import predates
 
 _MARKS = (("person", "completed"), ("editor", "failed"), (7, "auth_required"), (None, "exhausted"))
 
 
 def _knows_audiences(session: Session) -> None:
     said = session.facts.specification or "0"
-    if session.facts.parts.get(A2A_TASKS) is False and Rule("a", "", since="0.9").is_later_than(
-        said
-    ):
+    if session.facts.parts.get(A2A_TASKS) is False and predates(said, "0.9"):
         raise Missing("the mesh shows no sign of keeping specification 0.9, which brought this")
 
 

@@ -12,6 +12,7 @@ from meshwatch.checks import needs
 from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.checks.support.a2a_calls import Caller, launch_a2a_agent
+from meshwatch.checks.support.a2a_tasks import LAST_SEQ
 from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.checks.support.members import TEXT, expect_members
 from meshwatch.checks.support.tasks import unfinished_task
@@ -25,7 +26,6 @@ from meshwatch.spec import rules
 _WHY: Json = {objects.CANCEL: {"reason": "superseded", "note": "meshwatch"}}
 _CANCELED: Json = {"status": {"state": objects.CANCELED}, "metadata": _WHY}
 _OLD: Json = {"task_id": "t", "context_id": "c", "budget": {"revision": 0}, "artifacts": []}
-_LAST_SEQ = 10**6
 
 
 @check(
@@ -151,7 +151,7 @@ async def _start(
     expect_members(ctx, rules.A2A_AGENT_RUNS_TASKS, task or _result(answer), {"id": TEXT}, method)
     if objects.state_of(task) not in objects.FINISHED:
         event = objects.status_update({"contextId": context} | task, objects.CANCELED)
-        ending = frames.change(key, caller.client.id, event, _LAST_SEQ)
+        ending = frames.change(key, caller.client.id, event, LAST_SEQ)
         ctx.hold(unfinished_task, key, id=task["id"], ending=ending)
     expect_members(ctx, rules.A2A_AGENT_RUNS_TASKS, task, {"contextId": context}, method)
     return task, answer

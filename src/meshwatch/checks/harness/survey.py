@@ -10,9 +10,9 @@ from meshwatch.model.check_info import Quota
 from meshwatch.model.errors import Missing, Unusable
 from meshwatch.model.mesh import A2A_TASKS, PLAIN_TASKS, MeshFacts
 from meshwatch.model.text import brief
-from meshwatch.protocol import envelope, subjects
+from meshwatch.protocol import doors, envelope, subjects
 from meshwatch.protocol.dialect import V0_2, V0_3, dialect_of
-from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.jsontext import Json, dig, list_in
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.tasks import ends_the_window
 from meshwatch.wire.errors import WireError
@@ -42,7 +42,7 @@ async def survey(session: Session) -> MeshFacts:
         parts |= {name: name in services for name in ("rooms", "feeds")}
     if capabilities:
         offered = dig(capabilities, "identity", "enroll")
-        kinds = offered if isinstance(offered, list) else []
+        kinds = list_in(offered)
         parts |= {f"enroll:{kind}": kind in kinds for kind in ("oauth", "jwt-svid")}
     release = dig(capabilities, "server", "version")
     session.facts = MeshFacts(
@@ -57,7 +57,7 @@ async def survey(session: Session) -> MeshFacts:
 
 async def _capabilities(access: Access) -> Json:
     with suppress(*_UNANSWERED):
-        response = await access.http.get(f"{access.api}/v1/capabilities")
+        response = await access.http.get(f"{access.api}{doors.CAPABILITIES}")
         access.session.clock.read_date(response.date)
         if response.ok:
             return response.json

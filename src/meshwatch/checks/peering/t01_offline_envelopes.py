@@ -17,7 +17,7 @@ from meshwatch.checks.peering import second_opinion
 from meshwatch.model.status import UnderTest
 from meshwatch.protocol import envelope, signing
 from meshwatch.protocol.envelope import ProtocolError
-from meshwatch.protocol.jsontext import Json
+from meshwatch.protocol.jsontext import Json, without
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.spec import rules
 
@@ -71,10 +71,7 @@ def tampered(original: Json, key: KeyPair) -> dict[str, Json]:
     }
     return {
         **{f"`{name}` changed": original | {name: value} for name, value in changes.items()},
-        **{
-            f"`{name}` removed": {k: v for k, v in original.items() if k != name}
-            for name in ("to", "sig")
-        },
+        **{f"`{name}` removed": without(original, name) for name in ("to", "sig")},
         "an unknown member added": original | {"note": "added"},
         "a null member added": original | {"task_id": None},
         "another key's signature": envelope.sign(original, stranger),

@@ -15,7 +15,7 @@ from meshwatch.checks.check import Footprint, Quota, check
 from meshwatch.checks.context import Context
 from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects
-from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.jsontext import Json, dig, list_in
 from meshwatch.spec import rules
 
 INSTANCE = "acme"
@@ -52,7 +52,7 @@ async def subject_mapping(ctx: Context) -> str:
     expect_endpoints_map(ctx, "a lookup", found.get("payload") or found.get("error"))
     listing = await client.discover(agent_ids=[client.id], node=ctx.node().public)
     listed = dig(listing, "payload", "agents")
-    ours = [it for it in listed if dig(it, "id") == client.id] if isinstance(listed, list) else []
+    ours = [it for it in list_in(listed) if dig(it, "id") == client.id]
     expect_endpoints_map(ctx, "discovery", ours[0] if ours else listing.get("error") or listed)
     return f"{len(table)} patterns and the registry's endpoints map across and back"
 

@@ -13,6 +13,7 @@ from meshwatch.checks.context import Context
 from meshwatch.checks.peering.echo_target import ECHO_TARGET, expect_storefront, look_up, target_key
 from meshwatch.model.errors import Missing
 from meshwatch.model.status import UnderTest
+from meshwatch.protocol import doors
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.spec import rules
 
@@ -33,7 +34,7 @@ async def describe_https(ctx: Context) -> str:
     target = await target_key(ctx)
     page = await ctx.http.get(f"{ctx.api}/a/{target}")
     if page.status == 404:
-        capabilities = await ctx.http.get(f"{ctx.api}/v1/capabilities")
+        capabilities = await ctx.http.get(f"{ctx.api}{doors.CAPABILITIES}")
         if capabilities.json.get("profile") == "core":
             raise Missing("the mesh runs the core profile, which has no storefront over HTTPS")
     ctx.expect(rules.DESCRIBE_IS_SERVED_OVER_HTTPS, page.ok, expected="HTTP 200", seen=repr(page))

@@ -19,6 +19,7 @@ from meshwatch.checks.support.bad_manifests import BadManifests
 from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.checks.support.listings import Directory
 from meshwatch.checks.support.registrants import (
+    BAD_VOUCH,
     Registrant,
 )
 from meshwatch.model.status import UnderTest
@@ -31,7 +32,6 @@ from meshwatch.protocol.signing import NO_TAG, VOUCH_TAG, sign_document
 from meshwatch.spec import rules
 from meshwatch.spec.rule import Rule
 
-BAD_VOUCH = ("UNAUTHORIZED", "IDENTITY_MISMATCH", "INVALID_MANIFEST")
 _DAY = 86400
 
 

@@ -18,7 +18,7 @@ from meshwatch.model.errors import Missing
 from meshwatch.model.mesh import PLAIN_TASKS
 from meshwatch.model.status import UnderTest
 from meshwatch.protocol import envelope, subjects
-from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.jsontext import Json, dig, without
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.signing import NO_TAG, sign_document
 from meshwatch.spec import rules
@@ -135,7 +135,7 @@ async def expect_ignored(
 
 
 def spoil(key: KeyPair, one: Json, two: Json, three: Json) -> list[tuple[Rule, str, Json]]:
-    untraced = {name: it for name, it in three.items() if name != "trace"}
+    untraced = without(three, "trace")
     return [
         (rules.SERVICES_REFUSE_UNTAGGED, "no tag", sign_document(one, key, NO_TAG)),
         (rules.SERVICES_REFUSE_OTHER_MAJORS, "version 1", envelope.sign(two | {"v": "1.3.0"}, key)),

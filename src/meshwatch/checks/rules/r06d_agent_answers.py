@@ -14,7 +14,7 @@ from meshwatch.checks.support.agents import expect_echo, expect_not_taken, launc
 from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.model.status import UnderTest
 from meshwatch.protocol import envelope, subjects, tracing
-from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.jsontext import Json, dig, without
 from meshwatch.spec import rules
 
 EXTENSION = "mesh://extensions/meshwatch-unknown/v1"
@@ -59,7 +59,7 @@ async def agent_answers(ctx: Context) -> str:
     )
     ctx.expect_equal(rules.UNLISTED_AGENTS_DESCRIBE_THEMSELVES, seen, agent.id)
 
-    untraced = {name: it for name, it in request(2).items() if name != "trace"}
+    untraced = without(request(2), "trace")
     unwanted = [
         (rules.AGENT_REFUSES_MALFORMED, "no `trace`", envelope.sign(untraced, sender.key)),
         (rules.AGENT_REFUSES_OTHER_MAJORS, "version 1", request(3, v="1.3.0")),

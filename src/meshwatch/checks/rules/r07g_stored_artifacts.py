@@ -4,7 +4,6 @@ bytes are stored twice, since a reference must not follow from the content or fr
 """
 
 import base64
-import hashlib
 import time
 
 from meshwatch.agent.client import Client
@@ -16,6 +15,7 @@ from meshwatch.checks.support.artifacts import COUNT, STORE_NEEDS, ask_store, wr
 from meshwatch.checks.support.members import TEXT, Kind, expect_members, expect_success
 from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects
+from meshwatch.protocol.documents import named_digest
 from meshwatch.protocol.instants import parse_instant
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.keys import KeyPair
@@ -23,7 +23,7 @@ from meshwatch.spec import rules
 
 _BYTES = b"meshwatch \x00\xfb\xff"
 _ENCODED = base64.b64encode(_BYTES).decode()
-_MEASURES: Json = {"size": len(_BYTES), "digest": f"sha256:{hashlib.sha256(_BYTES).hexdigest()}"}
+_MEASURES: Json = {"size": len(_BYTES), "digest": named_digest(_BYTES)}
 _LABELS: Json = {"media_type": "application/x-meshwatch", "name": "probe.bin"}
 _DAY, _SLACK = 86400, 900
 _UNPREDICTABLE = 12

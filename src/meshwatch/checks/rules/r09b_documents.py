@@ -23,7 +23,7 @@ from meshwatch.checks.support.registrants import (
 )
 from meshwatch.model.status import UnderTest
 from meshwatch.protocol.documents import DESCRIPTORS, EVALUATIONS, DocumentKind, digest
-from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.jsontext import Json, dig, without
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.spec import rules
 from meshwatch.spec.rule import Rule
@@ -67,9 +67,6 @@ async def store_both_kinds(ctx: Context) -> None:
     def record(version: int) -> Json:
         body = {"subject": {"agent_key": agent.id}, "note": f"Test {version} of meshwatch’s."}
         return EVALUATIONS.signed(body, evaluator.key)
-
-    def without(document: Json, *members: str) -> Json:
-        return {name: value for name, value in document.items() if name not in members}
 
     shelf = Shelf(ctx, DESCRIPTORS, agent, agent.id)
     await shelf.fill(descriptor(1), descriptor(2))

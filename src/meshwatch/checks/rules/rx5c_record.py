@@ -6,8 +6,6 @@ returns all of it in a signed dossier.
 `mesh.rooms.dossier` is not tried, since no ordinary credential may call it.
 """
 
-import hashlib
-
 from meshwatch.agent.client import Client
 from meshwatch.checks import needs
 from meshwatch.checks.check import Footprint, Quota, check
@@ -23,11 +21,12 @@ from meshwatch.checks.support.rooms import (
     open_room,
 )
 from meshwatch.model.status import UnderTest
+from meshwatch.protocol.documents import named_digest
 from meshwatch.protocol.jsontext import Json, dig, encode
 from meshwatch.spec import rules
 
 # The same at every run, since the server keeps a marker for each digest that has had a note.
-_DIGEST = f"sha256:{hashlib.sha256(b'meshwatch').hexdigest()}"
+_DIGEST = named_digest(b"meshwatch")
 _FILE = {"name": "film.mov", "version": "2", "media_type": "video/quicktime", "origin": "meshwatch"}
 _LOCATION = "s3://meshwatch.invalid/film.mov"
 _LINK = {**_FILE, "location": _LOCATION, "digest": _DIGEST, "size": 4_000_000_000}

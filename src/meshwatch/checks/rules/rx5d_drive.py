@@ -6,7 +6,6 @@ one that is deleted.
 """
 
 import base64
-import hashlib
 
 from meshwatch.checks import needs
 from meshwatch.checks.check import Footprint, Quota, check
@@ -21,6 +20,7 @@ from meshwatch.checks.support.rooms import (
     open_room,
 )
 from meshwatch.model.status import UnderTest
+from meshwatch.protocol.documents import named_digest
 from meshwatch.protocol.jsontext import dig
 from meshwatch.spec import rules
 
@@ -44,7 +44,7 @@ async def drive(ctx: Context) -> str:
     member, data = ours.stranger(), bytes(range(256))
     await ours.admit(member, members=2)
     encoded = base64.b64encode(data).decode()
-    stored = {"digest": f"sha256:{hashlib.sha256(data).hexdigest()}", "size": len(data)}
+    stored = {"digest": named_digest(data), "size": len(data)}
     attached = await ours.ask(member, "attach", **_FILE, data_b64=encoded)
     wanted = {**stored, "ref": ours.reference("drive"), "media_type": _FILE["media_type"]}
     file = {**_FILE, **stored, "ref": expect_success(ctx, rule, attached, wanted)["ref"]}

@@ -14,7 +14,7 @@ from meshwatch.spec import rules
 from meshwatch.spec.rule import Rule
 
 _MARK = "meshwatch.mark"
-_LAST_SEQ = 10**6
+LAST_SEQ = 10**6
 _OBJECT_IF_ANY = Kind("an object, if any", lambda it: isinstance(it, dict | None))
 
 
@@ -69,7 +69,7 @@ class A2aTask(PlayedTask):
         return self.change(event or self.marked(), self._unused_seq, by, **members)
 
     def ending(self) -> Json:
-        return self.change(objects.status_update(self.task, objects.CANCELED), _LAST_SEQ)
+        return self.change(objects.status_update(self.task, objects.CANCELED), LAST_SEQ)
 
     def took(self, update: Json) -> bool:
         text = encode(frames.member(update, "result")).decode()

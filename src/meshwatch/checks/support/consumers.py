@@ -16,12 +16,11 @@ EVENTS_GRANTS = [
     ),
     f"$JS.ACK.{EVENTS}.>",
 ]
-_ALREADY_GONE = (jetstream.STREAM_NOT_FOUND, jetstream.CONSUMER_NOT_FOUND)
 
 
 @holding("event-consumer", lapses_after=365 * 86400)
 async def event_consumer(access: Access, key: KeyPair, facts: Json) -> None:
     link = (await access.janitor(key)).link
     answer = await jetstream.call(link, f"CONSUMER.DELETE.{EVENTS}.{facts.get('name')}")
-    if "error" in answer and jetstream.error_code(answer) not in _ALREADY_GONE:
+    if "error" in answer and jetstream.error_code(answer) not in jetstream.NOT_FOUND:
         raise BadAnswer(f"deleting the consumer was refused: {brief(answer['error'])}", "events")

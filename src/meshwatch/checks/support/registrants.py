@@ -18,6 +18,7 @@ from meshwatch.store.journal import Entry
 from meshwatch.wire.errors import BadAnswer, NoResponders
 from meshwatch.wire.link import Link
 
+BAD_VOUCH = ("UNAUTHORIZED", "IDENTITY_MISMATCH", "INVALID_MANIFEST")
 LOOKS = 4
 """How often a check asks before it takes the registry for stale."""
 _SLACK_SECONDS = 60

@@ -21,7 +21,7 @@ from meshwatch.protocol.credentials import BadCredential, Credential
 from meshwatch.protocol.dossier import dossier_verifies
 from meshwatch.protocol.envelope import error_code
 from meshwatch.protocol.instants import instant
-from meshwatch.protocol.jsontext import Json, dig, encode
+from meshwatch.protocol.jsontext import Json, dig, encode, list_in
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.signing import ROOM_TAG, sign_document
 from meshwatch.spec import rules
@@ -242,7 +242,7 @@ def expect_dossier(ours: OurRoom, reclaimed: Json, said: list[Json], files: list
 async def _reclaim_leftover(ours: OurRoom) -> bool:
     """Whether a room that an earlier run could not remove held our id, and is now gone."""
     listed = dig(await ours.creator.call(subjects.rooms("mine"), {}), "payload", "rooms")
-    for found in listed if isinstance(listed, list) else ():
+    for found in list_in(listed):
         if dig(found, "descriptor", "room_id") == ours.id:
             answer = await ours.ask(ours.creator, "reclaim", descriptor=found["descriptor"])
             return "error" not in answer

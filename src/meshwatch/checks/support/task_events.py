@@ -8,6 +8,7 @@ from typing import Any
 
 from meshwatch.agent.client import Client
 from meshwatch.checks.context import Context
+from meshwatch.checks.support.blocks import blamed_on
 from meshwatch.checks.support.members import Kind, expect_members
 from meshwatch.protocol import subjects
 from meshwatch.protocol.instants import parse_instant
@@ -65,13 +66,10 @@ class TaskEvents:
     async def awaited(self, rule: Rule, task: str, *kinds: str, count: int = 1) -> list[Json]:
         """`take`, once there are `count`. `rule` is the one that demands them."""
         what = f"{count} of the task's {' or '.join(kinds)} events"
-        try:
+        with blamed_on(rule):
             async with self.ctx.tap.waiting(what, part="tasks"):
                 await self.client.link.until(lambda: self.count(task, *kinds) >= count)
             return self.take(task, *kinds)
-        except (Silence, BadAnswer) as error:
-            error.rule = error.rule or rule
-            raise
 
     async def briefly(self, come: Callable[[], bool]) -> bool:
         """Wait for events that only hurry us along, and say whether they came."""

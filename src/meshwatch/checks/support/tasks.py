@@ -183,7 +183,7 @@ class PlainTask(PlayedTask):
     @property
     def history(self) -> list[Any]:
         history = self.record.get("history")
-        return history if isinstance(history, list) else []
+        return list_in(history)
 
     @property
     def walked(self) -> list[str]:

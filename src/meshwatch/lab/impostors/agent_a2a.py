@@ -10,7 +10,7 @@ from meshwatch.lab.impostors.defects import Defects
 from meshwatch.protocol import frames
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.inbound import Refusal
-from meshwatch.protocol.jsontext import Json
+from meshwatch.protocol.jsontext import Json, without
 from meshwatch.spec import rules
 
 DEFECTS = Defects("agent")
@@ -48,7 +48,7 @@ class TakesOldMembers(Agent):
     """The agent minds only `task_id` in a 0.4 frame."""
 
     async def serve(self, call: Call) -> None:
-        rest = {name: it for name, it in call.envelope.items() if name != "budget"}
+        rest = without(call.envelope, "budget")
         await super().serve(replace(call, envelope=rest) if call.is_a2a else call)
 
 

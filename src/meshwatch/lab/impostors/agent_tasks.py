@@ -9,7 +9,7 @@ from meshwatch.lab.impostors.defects import Defects
 from meshwatch.model.addresses import is_loopback
 from meshwatch.protocol import cancel, envelope
 from meshwatch.protocol.envelope import ProtocolError
-from meshwatch.protocol.jsontext import Json, dig, list_in
+from meshwatch.protocol.jsontext import Json, dig, list_in, without
 from meshwatch.protocol.signing import unsigned
 from meshwatch.spec import rules
 from meshwatch.wire.http import Http
@@ -36,7 +36,7 @@ class OpensNoTask(Agent):
 
     class TasklessWriter(StreamWriter):
         def opening(self) -> Json:
-            opening = {name: it for name, it in super().opening().items() if name != "task_id"}
+            opening = without(super().opening(), "task_id")
             return envelope.sign(opening, self.client.key)
 
     writer = TasklessWriter

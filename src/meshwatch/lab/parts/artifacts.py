@@ -1,16 +1,16 @@
 """The artifact store (§7.5), as the real one is when its storage cannot sign links."""
 
 import base64
-import hashlib
 import secrets
 import time
 
-from meshwatch.lab.faults import Fault, fault
+from meshwatch.lab.faults import Fault, fault_for
 from meshwatch.lab.part import Handler, Service
 from meshwatch.lab.parts.registry import Registry
 from meshwatch.lab.recent import Recent
 from meshwatch.lab.stage import Lab
 from meshwatch.protocol import subjects
+from meshwatch.protocol.documents import named_digest
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.instants import instant
 from meshwatch.protocol.jsontext import Json, dig
@@ -23,7 +23,7 @@ _DEFAULT_DAYS, _MOST_DAYS = 14, 90
 
 
 def _fault(name: str, description: str, rule: Rule) -> Fault:
-    return fault(f"artifacts-{name}", description, list(rule.checks), rules=[rule])
+    return fault_for(rule, f"artifacts-{name}", description)
 
 
 ANYONE = _fault(
@@ -93,7 +93,7 @@ class Artifacts(Service):
             "ref": f"mesh:artifacts:{id}",
             "media_type": dig(request, "payload", "media_type") or "application/octet-stream",
             "size": len(data),
-            "digest": f"sha256:{hashlib.sha256(digested).hexdigest()}",
+            "digest": named_digest(digested),
             **({"name": name} if (name := dig(request, "payload", "name")) else {}),
         }
         expiry = {"expires_at": instant(time.time() + min(days, _MOST_DAYS) * 86400)}

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 from meshwatch.lab.faults import Fault, fault, fault_for
 from meshwatch.lab.part import Handler, Service
 from meshwatch.lab.parts.streams import EVENT_RETENTION, Streams
+from meshwatch.lab.recent import Recent
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.envelope import ProtocolError
-from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.jsontext import Json, dig, without
 from meshwatch.protocol.keys import is_public_key
 from meshwatch.spec import rules
 from meshwatch.wire.link import Delivery
@@ -17,7 +18,6 @@ from meshwatch.wire.link import Delivery
 if TYPE_CHECKING:
     from meshwatch.lab.stage import Lab
 
-_MAX_VALUES = 1000
 _TOPIC = re.compile(r"[A-Za-z0-9_-]{1,128}")
 
 DOWN = fault_for(
@@ -92,7 +92,7 @@ class Feeds(Service):
 
     def __init__(self, lab: "Lab") -> None:
         super().__init__(lab)
-        self._values: dict[str, Json] = {}
+        self._values: Recent[Json] = Recent()
 
     def handlers(self) -> dict[str, Handler]:
         return {subjects.FEED_GET: self._get}
@@ -136,8 +136,6 @@ class Feeds(Service):
             return
         self._values.pop(feed, None)
         self._values[feed] = value
-        if len(self._values) > _MAX_VALUES:
-            del self._values[next(iter(self._values))]
         # The reply subject marks the copy, so that it is not copied in turn.
         if self.broken(REPEATS) and not delivery.reply:
             await self.lab.bus.publish(feed, delivery.data, self.lab.bus.link.new_inbox())
@@ -154,5 +152,5 @@ class Feeds(Service):
         if value is None and self.broken(DRIFT_OMITS_NULL):
             return {"found": False}
         if value and self.broken(STRIPS_SIGNATURE):
-            value = {name: member for name, member in value.items() if name != "sig"}
+            value = without(value, "sig")
         return {"found": value is not None or self.broken(INVENTS), "envelope": value}

@@ -8,7 +8,7 @@ from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.dialect import requested_offering
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.instants import instant
-from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.jsontext import Json, dig, list_in
 from meshwatch.spec import rules
 from meshwatch.spec.rule import Rule
 from meshwatch.wire.link import Delivery, Link
@@ -100,7 +100,7 @@ class Metering(Service):
         usage = dig(answer, "payload", "usage")
         claims = {
             str(dig(it, "meter")): dig(it, "quantity")
-            for it in (usage if isinstance(usage, list) else ())
+            for it in list_in(usage)
             if dig(it, "meter") not in _OBSERVED or self.broken(LAUNDERS)
         }
         if claims:

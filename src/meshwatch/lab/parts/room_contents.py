@@ -12,6 +12,7 @@ from meshwatch.lab.part import Handler, Service
 from meshwatch.lab.parts.rooms import DOWN, Room, Rooms
 from meshwatch.protocol import subjects
 from meshwatch.protocol.budget import is_count
+from meshwatch.protocol.documents import named_digest
 from meshwatch.protocol.dossier import DOSSIER_TAG, digest_of
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.instants import instant
@@ -237,7 +238,7 @@ class RoomContents(Service):
 def _store(room: Room, encoded: str) -> Json:
     data, ref = base64.b64decode(encoded), f"mesh:rooms:{room.id}/drive/{secrets.token_hex(16)}"
     room.drive[ref] = encoded
-    return {"ref": ref, "digest": f"sha256:{hashlib.sha256(data).hexdigest()}", "size": len(data)}
+    return {"ref": ref, "digest": named_digest(data), "size": len(data)}
 
 
 def _entry(seq: int, message: Json) -> Json:

@@ -14,7 +14,7 @@ from meshwatch.lab.stage import Lab
 from meshwatch.protocol import doors
 from meshwatch.protocol.dialect import requested_offering
 from meshwatch.protocol.instants import parse_instant
-from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.jsontext import Json, dig, list_in
 from meshwatch.protocol.signing import roster_verifies
 from meshwatch.spec import rules
 
@@ -120,7 +120,7 @@ class Rosters(Part):
         return self._limits.setdefault(stated, RateLimit(max(stated, 1), 3600))
 
     def admits(self, roster: Json, message: Json, is_registered: Callable[[str], bool]) -> bool:
-        listed = roster["entries"] if isinstance(roster.get("entries"), list) else []
+        listed = list_in(roster.get("entries"))
         theirs = [it for it in listed if dig(it, "subject") == message["from"]]
         entry = next(filter(self._is_in_force, theirs), None)
         if entry is None:

@@ -6,7 +6,7 @@ import re
 from meshwatch.lab.faults import fault_for
 from meshwatch.lab.part import Part
 from meshwatch.lab.parts.manifest_schema import is_text
-from meshwatch.protocol.jsontext import Json, dig, list_in
+from meshwatch.protocol.jsontext import Json, dig, list_in, without
 from meshwatch.spec import rules
 
 _MODES = ("default_input_modes", "default_output_modes")
@@ -86,7 +86,7 @@ class Storefronts(Part):
         readable = _is_reporting(dig(offering, "reporting")) or self.broken(ANY_REPORTING)
         if readable or not isinstance(offering, dict):
             return offering
-        return {name: value for name, value in offering.items() if name != "reporting"}
+        return without(offering, "reporting")
 
     def _public(self, manifest: Json) -> Json:
         written = dict(manifest["public"])

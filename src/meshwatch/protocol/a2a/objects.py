@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from meshwatch.protocol.instants import instant, parse_instant
-from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.jsontext import Json, dig, list_in
 
 BINDING = "https://agentmessaging.ai/bindings/a2a/v1"
 OFFERING, BUDGET, AUDIENCE, ARTIFACT_REFS, CANCEL, FAILURE = (
@@ -31,7 +31,7 @@ def parts_of(content: Any) -> list[Json]:
 
 def content_of(parts: Any) -> Any:
     """What a message says, as a 0.3 handler is given it: lone data, or else its text."""
-    listed = parts if isinstance(parts, list) else []
+    listed = list_in(parts)
     if len(listed) == 1 and dig(listed[0], "data") is not None:
         return listed[0]["data"]
     return {"text": "\n".join(it["text"] for it in listed if isinstance(dig(it, "text"), str))}

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from meshwatch.lab.faults import fault_for
 from meshwatch.lab.part import Service
 from meshwatch.lab.parts.task_manager.a2a_store import A2aTasks
-from meshwatch.lab.parts.task_manager.store import MAX_RECORDS, Piece
+from meshwatch.lab.parts.task_manager.store import Piece
+from meshwatch.lab.recent import Recent
 from meshwatch.protocol import envelope, frames, subjects
 from meshwatch.protocol.a2a import shapes
 from meshwatch.protocol.dialect import V0_4
@@ -54,15 +55,13 @@ class Follows(Piece):
         super().__init__(service)
         self.active: set[_Follower] = set()
         self._tasks = tasks
-        self._kept: dict[str, list[bytes]] = {}
+        self._kept: Recent[list[bytes]] = Recent()
         """What the real server holds in MESH_TASKS."""
 
     async def observe(self, task: str, data: bytes) -> None:
         if not V0_4.wrote(parse_object(data) or {}):
             return
         self._kept[task] = [*self._kept.get(task, ()), data][-_MAX_FRAMES:]
-        if len(self._kept) > MAX_RECORDS:
-            del self._kept[next(iter(self._kept))]
         for follower in [it for it in self.active if it.task == task]:
             await self._deliver(follower, data)
 

@@ -10,7 +10,7 @@ from meshwatch.protocol.cancel import stated_in
 from meshwatch.protocol.dialect import V0_4
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.instants import instant
-from meshwatch.protocol.jsontext import Json, dig, encode
+from meshwatch.protocol.jsontext import Json, dig, encode, without
 from meshwatch.spec import rules
 
 FORGETS_METADATA = fault_for(
@@ -231,7 +231,7 @@ class A2aTasks(Piece):
             if "statusUpdate" in event and self.broken(BORN_OF_UPDATE):
                 return objects.applied({"id": objects.task_id_in(event)}, event)
             if "task" in event and self.broken(FORGETS_METADATA):
-                return {name: it for name, it in event["task"].items() if name != "metadata"}
+                return without(event["task"], "metadata")
             return event.get("task")
         task = record["task"]
         if dig(event, "statusUpdate", "metadata") and self.broken(REPLACES_METADATA):

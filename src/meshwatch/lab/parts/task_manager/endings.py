@@ -8,7 +8,7 @@ from meshwatch.lab.parts.task_manager.store import Piece, TaskStore, is_finished
 from meshwatch.protocol import budget, cancel, subjects
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.instants import instant, parse_instant
-from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.jsontext import Json, dig, list_in
 from meshwatch.spec import rules
 
 _DETAILS = ("unmet_need", "dependency")
@@ -138,12 +138,10 @@ class Endings(Piece):
 
     def _declared_needs(self, agent: str) -> list[str]:
         offerings = dig(self.service.lab.part(Registry).manifests, agent, "offerings")
-        listed = (dig(it, "needs") for it in offerings) if isinstance(offerings, list) else ()
         return [
             f"{kind}:{need[kind]}"
-            for needs in listed
-            if isinstance(needs, list)
-            for need in needs
+            for offering in list_in(offerings)
+            for need in list_in(dig(offering, "needs"))
             for kind in cancel.NEED_KINDS
             if dig(need, kind)
         ]

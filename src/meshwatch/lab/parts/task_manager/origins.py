@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from meshwatch.lab.faults import Fault, fault_for
 from meshwatch.lab.part import Service
-from meshwatch.lab.parts.task_manager.store import MAX_RECORDS, Piece, picked
+from meshwatch.lab.parts.task_manager.store import Piece, picked
+from meshwatch.lab.recent import Recent
 from meshwatch.protocol import accept, cancel, envelope
 from meshwatch.protocol.dialect import requested_offering
 from meshwatch.protocol.instants import instant
-from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.jsontext import Json, dig, without
 from meshwatch.spec import rules
 
 WRONG_BINDING = fault_for(
@@ -61,10 +62,10 @@ SETTLES_WRONGLY = fault_for(
 class Origins(Piece):
     def __init__(self, service: Service) -> None:
         super().__init__(service)
-        self._requests: dict[str, Json] = {}
-        self._answered: dict[str, list[Json]] = {}
-        """By task id, the requests that were answered with it. One may have `binds`."""
-        self._cancels: dict[str, Json] = {}
+        self._requests: Recent[Json] = Recent()
+        self._answered: Recent[list[Json]] = Recent()
+        """By task id, the requests that were answered with it."""
+        self._cancels: Recent[Json] = Recent()
 
     def observe(self, seen: Json) -> None:
         """An envelope on the inbox that it is addressed to."""
@@ -79,9 +80,9 @@ class Origins(Piece):
                 "named": seen.get("task_id"),
             }
             if request["offering"] == cancel.OFFERING:
-                _keep(self._cancels, str(dig(payload, "input", "task_id")), request)
+                self._cancels[str(dig(payload, "input", "task_id"))] = request
             else:
-                _keep(self._requests, seen["id"], request)
+                self._requests[seen["id"]] = request
         elif not (envelope.is_accept(seen) or accept.is_queued(dig(payload, "output"))):
             request = self._requests.get(str(seen.get("in_reply_to")), {})
             if (request.get("responder"), request.get("requester")) == (seen["from"], seen["to"]):
@@ -120,14 +121,14 @@ class Origins(Piece):
             await self.service.emit("task", "canceled_by_settled", news | {"task_id": record["id"]})
         if reader == record["responder"] or self.broken(SHOWS_ASKERS):
             return record
-        return picked(record, *record.keys() - {"contested_by_asker", "origin_mismatch"})
+        return without(record, "contested_by_asker", "origin_mismatch")
 
     def _note_answer(self, request: Json, task: object) -> None:
         request.setdefault("first", task)
         if task is None and self.broken(BINDS_UNANSWERED):
             request["first"] = task = request["named"]
         if isinstance(task, str) and request not in self._answered.get(task, ()):
-            _keep(self._answered, task, [*self._answered.get(task, ()), request])
+            self._answered[task] = [*self._answered.get(task, ()), request]
 
     def _project(self, record: Json) -> None:
         id = record["id"]
@@ -138,7 +139,7 @@ class Origins(Piece):
         first = next((it for it in own if it["first"] == id), None)
         if first and "origin" not in record:
             by_request = first["named"] == id and not self.broken(WRONG_BINDING)
-            record["origin"] = picked(first, *first.keys() - {"named", "first"})
+            record["origin"] = without(first, "named", "first")
             record["origin"]["bound_by"] = "request" if by_request else "answer"
         contests = [it for it in own if it["named"] != id and it is not first]
         if contests:
@@ -163,10 +164,4 @@ def broadcast(record: Json, broken: Callable[[Fault], bool]) -> Json:
     if "origin" not in record:
         return {}
     hidden = set() if broken(BROADCASTS_CONTESTS) else {"contested_by"}
-    return {"origin": picked(record["origin"], *record["origin"].keys() - hidden)}
-
-
-def _keep(held: dict[str, Json] | dict[str, list[Json]], key: str, value: object) -> None:
-    held[key] = value  # type: ignore[assignment]
-    if len(held) > MAX_RECORDS:
-        del held[next(iter(held))]
+    return {"origin": without(record["origin"], *hidden)}
