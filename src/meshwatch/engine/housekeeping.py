@@ -121,6 +121,8 @@ class Housekeeping:
                 Notice("leftovers", f"{left} of ours could not be removed yet: {cleaned.failed[0]}")
             ]
         self._next_tidy = 0  # There may be more.
+        if not cleaned.removed:  # A running check has their keys.
+            return [Notice("leftovers", None)]
         removed = counted(len(cleaned.removed), "thing")
         return [Notice("leftovers", f"removed {removed} that an earlier run left", warning=False)]
 

@@ -9,6 +9,10 @@ from meshwatch.model.status import OF_THE_MESH, TIMEOUTS, Cause, UnderTest
 from meshwatch.model.timeline import Run
 
 _BROKER = "broker"
+FOLLOWS_FROM = dict.fromkeys(
+    ("revocation-is-live", "revoked-credential-stays-out"), "broker-admits-only-proven-credentials"
+)
+"""Rules that cannot hold while another is broken: an open broker cuts nobody off."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,10 @@ def incidents_of(latest: Iterable[Run], brokers: BrokerStates) -> tuple[Incident
     bad_broker = any(run.cause in OF_THE_MESH and _part(run) == _BROKER for run in reds)
     by_part: defaultdict[str, list[Run]] = defaultdict(list, {_BROKER: []} if down else {})
     by_rule: dict[str | None, str] = {}
+    broken = {failure.rule for run in reds for failure in run.new_failures if failure.rule}
+    roots = {rule: root for rule, root in FOLLOWS_FROM.items() if root in broken}
     for run in reds:
-        rules = [failure.rule for failure in run.new_failures if failure.rule]
+        rules = [roots.get(it.rule, it.rule) for it in run.new_failures if it.rule]
         part = next((by_rule[rule] for rule in rules if rule in by_rule), _part(run))
         if run.is_aftershock or (bad_broker and _is_timeout(run)):
             part = _BROKER
