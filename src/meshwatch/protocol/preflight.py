@@ -47,8 +47,7 @@ def declared_cap(manifest: Json | None) -> int:
 
 def _offering(manifest: Json | None, name: object) -> Any:
     listed = dig(manifest, V0_3.offerings) or dig(manifest, V0_2.offerings)
-    offerings = list_in(listed)
-    return next((offering for offering in offerings if dig(offering, "id") == name), None)
+    return next((offering for offering in list_in(listed) if dig(offering, "id") == name), None)
 
 
 def _modes(offering: Any, manifest: Json | None, member: str) -> list[str]:

@@ -27,10 +27,10 @@ from meshwatch.checks.support.agents import (
 from meshwatch.checks.support.registrants import BAD_VOUCH
 from meshwatch.model.status import UnderTest
 from meshwatch.protocol import envelope, subjects
-from meshwatch.protocol.jsontext import Json, without
+from meshwatch.protocol.jsontext import Json
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.manifest import manifest
-from meshwatch.protocol.signing import NO_TAG, VOUCH_TAG, sign_document
+from meshwatch.protocol.signing import NO_TAG, VOUCH_TAG, sign_document, unsigned
 from meshwatch.spec import rules
 from meshwatch.spec.register import rules_of
 
@@ -93,7 +93,7 @@ async def try_agent(ctx: Context, agent: AgentUnderTest, sender: Client) -> int:
         return sender.build_request(agent.id, "echo", {"n": number})
 
     forgeries = {
-        "an unsigned request": without(request(2), "sig"),
+        "an unsigned request": unsigned(request(2)),
         "a request altered after signing": request(3) | {"payload": request(-3)["payload"]},
         "a request signed by another key": envelope.sign(request(4), KeyPair.generate()),
     }

@@ -41,8 +41,7 @@ async def survey(session: Session) -> MeshFacts:
     if isinstance(services := capabilities.get("services"), dict):
         parts |= {name: name in services for name in ("rooms", "feeds")}
     if capabilities:
-        offered = dig(capabilities, "identity", "enroll")
-        kinds = list_in(offered)
+        kinds = list_in(dig(capabilities, "identity", "enroll"))
         parts |= {f"enroll:{kind}": kind in kinds for kind in ("oauth", "jwt-svid")}
     release = dig(capabilities, "server", "version")
     session.facts = MeshFacts(

@@ -182,8 +182,7 @@ class PlainTask(PlayedTask):
 
     @property
     def history(self) -> list[Any]:
-        history = self.record.get("history")
-        return list_in(history)
+        return list_in(self.record.get("history"))
 
     @property
     def walked(self) -> list[str]:

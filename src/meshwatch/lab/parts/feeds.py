@@ -10,8 +10,9 @@ from meshwatch.lab.parts.streams import EVENT_RETENTION, Streams
 from meshwatch.lab.recent import Recent
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.envelope import ProtocolError
-from meshwatch.protocol.jsontext import Json, dig, without
+from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.keys import is_public_key
+from meshwatch.protocol.signing import unsigned
 from meshwatch.spec import rules
 from meshwatch.wire.link import Delivery
 
@@ -152,5 +153,5 @@ class Feeds(Service):
         if value is None and self.broken(DRIFT_OMITS_NULL):
             return {"found": False}
         if value and self.broken(STRIPS_SIGNATURE):
-            value = without(value, "sig")
+            value = unsigned(value)
         return {"found": value is not None or self.broken(INVENTS), "envelope": value}

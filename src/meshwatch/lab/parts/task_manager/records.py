@@ -9,7 +9,8 @@ from meshwatch.lab.parts.task_manager.store import Piece, TaskStore, is_finished
 from meshwatch.protocol.dialect import requested_offering
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.instants import instant
-from meshwatch.protocol.jsontext import Json, dig, without
+from meshwatch.protocol.jsontext import Json, dig
+from meshwatch.protocol.signing import unsigned
 from meshwatch.protocol.tasks import MAX_HISTORY, NEXT_STATES
 from meshwatch.spec import rules
 
@@ -245,7 +246,7 @@ class PlainTasks(Piece):
 
     def _note(self, record: Json, update: Json) -> None:
         if self.broken(STRIPS_HISTORY):
-            update = without(update, "sig")
+            update = unsigned(update)
         history = [*record["history"], update]
         kept = history[:MAX_HISTORY] if self.broken(KEEPS_OLDEST) else history[-MAX_HISTORY:]
         record |= {"updated_at": instant(), "history": kept}
