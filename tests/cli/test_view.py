@@ -30,13 +30,15 @@ NOHUP = ("sh", "-c", 'trap "" HUP; exec "$@"', "sh")
 
 
 class Terminal:
-    def __init__(self, command, env):
+    def __init__(self, command, env, controlling):
         self.master, slave = pty.openpty()
         termios.tcsetwinsize(slave, (24, 80))
         self.process = subprocess.Popen(
             command,
             env=os.environ | {"TERM": "xterm-256color"} | env,
-            preexec_fn=lambda: os.login_tty(slave),
+            **{"preexec_fn": lambda: os.login_tty(slave)}
+            if controlling
+            else {"stdin": slave, "stdout": slave, "stderr": slave, "start_new_session": True},
         )
         os.close(slave)
         self.output = b""
@@ -54,8 +56,8 @@ class Terminal:
 
 
 @contextmanager
-def in_terminal(*command, **env):
-    terminal = Terminal(command, env)
+def in_terminal(*command, controlling=True, **env):
+    terminal = Terminal(command, env, controlling)
     try:
         yield terminal
     finally:
@@ -189,15 +191,31 @@ def test_an_ignored_hang_up_stays_ignored_and_ctrl_c_quits():
         assert has_ended(watcher)
 
 
+def polls_its_terminal(pid):
+    with suppress(FileNotFoundError):  # A descriptor was closed meanwhile.
+        descriptors = Path(f"/proc/{pid}/fdinfo").iterdir()
+        return any(re.search(r"tfd: +0 ", it.read_text()) for it in descriptors)
+    return True
+
+
 def test_with_hang_ups_ignored_it_outlives_its_terminal_and_stops_reading_it():
     with in_terminal(*NOHUP, *MESHWATCH, *OFFLINE) as terminal:
         terminal.read_until("1/1 pass")
         watcher = watcher_of(terminal)
         os.close(terminal.master)
         if sys.platform == "linux":
-            wait_for(lambda: "pipe" in str(Path(f"/proc/{terminal.process.pid}/fd/0").readlink()))
+            wait_for(lambda: not polls_its_terminal(terminal.process.pid))
         assert terminal.process.poll() is None and not has_ended(watcher)
         terminal.process.terminate()
+        assert terminal.process.wait(60) == 0
+        assert has_ended(watcher)
+
+
+def test_it_ends_with_a_terminal_that_sends_no_hang_up():
+    with in_terminal(*MESHWATCH, *OFFLINE, controlling=False) as terminal:
+        terminal.read_until("1/1 pass")
+        watcher = watcher_of(terminal)
+        os.close(terminal.master)
         assert terminal.process.wait(60) == 0
         assert has_ended(watcher)
 
@@ -251,6 +269,9 @@ def test_keys_typed_ahead_go_where_they_were_meant():
         terminal.read_until("Envelopes")
         os.write(terminal.master, b"i")
         terminal.read_until("quit now")
+        terminal.output = b""
+        os.write(terminal.master, b"\x1b")  # Alone, it is the Escape key.
+        terminal.read_until("Envelopes")
         assert terminal.process.poll() is None
 
 

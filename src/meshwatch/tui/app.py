@@ -32,7 +32,6 @@ _AFTER_KEY_SECONDS = 0.02
 # How often ages are brought up to date when no event does it.
 _BEAT_SECONDS = {False: 1.0, True: 10.0}  # by whether it is paused
 _TRENDS_SECONDS = 20.0
-_WRITE_SECONDS = 0.02  # For Textual's thread to put a paint on the terminal.
 _CONSOLE = "console"
 
 
@@ -92,8 +91,7 @@ class ViewApp(AppBase):
         await super().on_event(event)
 
     def on_ready(self) -> None:
-        # Not at once, or the work of starting would compete with the paint that is under way.
-        self.call_after_refresh(self.set_timer, _WRITE_SECONDS, self._after_first_paint)
+        self.call_after_refresh(self._after_first_paint)
 
     def _after_first_paint(self) -> None:
         self.has_painted = True

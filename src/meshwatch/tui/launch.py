@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import select
 import signal
 import sys
 import threading
@@ -14,8 +13,8 @@ from meshwatch.engine.watcher import WatcherFailed
 from meshwatch.model.errors import InputError, Missing, Unusable
 from meshwatch.model.text import printable, redact
 from meshwatch.tui.app import ViewApp
+from meshwatch.tui.driver import LoopDriver
 from meshwatch.tui.terminal import this_terminal
-from meshwatch.tui.textual_private import never_wait_for_keys_at_exit, read_keys_as
 from meshwatch.wire.inherited import is_ignored
 
 _SCREEN_SECONDS = 3.0
@@ -25,15 +24,11 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 def show(make_app: Callable[..., ViewApp]) -> int:
     """Run the view to its end and give the exit code. Raises InputError if it cannot start."""
-    terminal = this_terminal()
-    read_keys_as(terminal.encoding)
-    never_wait_for_keys_at_exit()
-    app = make_app(terminal=terminal)
-    # Textual cannot end while its terminal is stalled or gone.
+    app = make_app(terminal=this_terminal())
+    app.driver_class = LoopDriver
+    # The app cannot end while a write to a stalled terminal blocks it.
     last_resort = threading.Timer(_SCREEN_SECONDS, _abandon, [app])
     last_resort.daemon = True
-    if is_ignored(signal.SIGHUP):
-        threading.Thread(target=_outlive_terminal, daemon=True).start()
 
     async def run() -> None:
         loop = asyncio.get_running_loop()
@@ -72,18 +67,6 @@ def _handle_signals(handler: "signal._HANDLER", *numbers: signal.Signals) -> Non
 
 def _ignore(*_: object) -> None:
     """Unlike SIG_IGN, a child process does not inherit it."""
-
-
-def _outlive_terminal() -> None:
-    """Textual would read a closed terminal in a busy loop, and hang once a write to it fails."""
-    hang_up = select.poll()
-    hang_up.register(0, select.POLLHUP)
-    if hang_up.poll()[0][1] & select.POLLHUP:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Where Textual paints.
-        silent, feed = os.pipe()
-        # Textual may already be about to read, and would block for good. No key is bound to NUL.
-        os.write(feed, b"\0")
-        os.dup2(silent, 0)
 
 
 def _clean_up(app: ViewApp) -> None:

@@ -19,6 +19,7 @@ from meshwatch.tui.header import header
 from meshwatch.tui.keys import addressed
 from meshwatch.tui.source import Source
 from meshwatch.tui.styled import apart, joined, line, wrapped
+from meshwatch.tui.textual_private import paint_now
 from meshwatch.tui.widgets import LineView
 
 if TYPE_CHECKING:
@@ -113,9 +114,11 @@ class ViewScreen(Screen[None], inherit_bindings=False):
 
     def action_down(self) -> None:
         self.body.step(1)
+        paint_now(self.body)
 
     def action_up(self) -> None:
         self.body.step(-1)
+        paint_now(self.body)
 
     def action_page_down(self) -> None:
         self.body.step(max(self.body.size.height - 1, 1))

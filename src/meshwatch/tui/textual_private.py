@@ -1,11 +1,7 @@
-"""Every use of Textual's private parts. They are why its version is pinned exactly."""
-
-import codecs
-from functools import partial
-from threading import Thread
+"""Uses of Textual's private parts. They and `driver.py` are why its version is pinned exactly."""
 
 from textual.app import App
-from textual.drivers import linux_driver
+from textual.widget import Widget
 
 
 class QuietApp(App[None]):
@@ -25,12 +21,9 @@ class QuietApp(App[None]):
         pass
 
 
-def read_keys_as(encoding: str) -> None:
-    """Textual reads strict UTF-8, and crashes on one accented key from a Latin-1 terminal."""
-    decoder = partial(codecs.getincrementaldecoder(encoding), errors="replace")
-    vars(linux_driver)["getincrementaldecoder"] = lambda _: decoder
-
-
-def never_wait_for_keys_at_exit() -> None:
-    """Textual may leave its key thread running once the terminal is gone, and Python waits."""
-    vars(linux_driver)["Thread"] = partial(Thread, daemon=True)
+def paint_now(widget: Widget) -> None:
+    """Textual would pass the repaint through two message queues and a timer first."""
+    if widget._repaint_required:
+        widget._repaint_required = False
+        widget.screen._dirty_widgets.add(widget)
+        widget.screen._on_timer_update()
