@@ -14,6 +14,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
+import pyte
 import pytest
 
 from meshwatch.engine.watcher import Mark
@@ -260,6 +261,24 @@ def test_the_view_itself_loads_no_check_and_no_client_but_for_the_console():
         terminal.read_until("loaded set()")
         os.write(terminal.master, b"s")
         terminal.read_until("LIVE")
+
+
+def test_an_arrow_key_moves_the_cursor_and_leaves_the_rows_as_they_were():
+    screen = pyte.Screen(80, 24)
+    stream = pyte.ByteStream(screen)
+
+    def shows(*rows):
+        deadline = time.monotonic() + 60
+        while not set(rows) <= {it[:14].replace("↻", " ") for it in screen.display}:
+            assert time.monotonic() < deadline, screen.display
+            assert select.select([terminal.master], [], [], 60)[0], screen.display
+            stream.feed(os.read(terminal.master, 65536))
+        return True
+
+    with in_terminal(*MESHWATCH, "--only", "f01,f10", "--url", "ws://127.0.0.1:1") as terminal:
+        assert shows("▌  ✓ f01  pass", "   ✓ f10  pass")
+        os.write(terminal.master, b"\x1b[B")
+        assert shows("   ✓ f01  pass", "▌  ✓ f10  pass")
 
 
 def test_keys_typed_ahead_go_where_they_were_meant():

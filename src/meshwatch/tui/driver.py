@@ -7,10 +7,12 @@ core. Its threads also spin or hang once the terminal is closed, and read only s
 import asyncio
 import codecs
 import os
+import select
 import signal
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 from textual._xterm_parser import XTermParser
 from textual.constants import ESCAPE_DELAY
@@ -22,13 +24,15 @@ from meshwatch.wire.inherited import is_ignored
 
 
 class LoopDriver(LinuxDriver):
-    _lone_escape: asyncio.TimerHandle | None = None
-    """Only a pause tells the Escape key from the start of a longer sequence."""
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._parser = XTermParser()
+        self._decoder = codecs.getincrementaldecoder(this_terminal().encoding)(errors="replace")
+        self._lone_escape: asyncio.TimerHandle | None = None
+        """Only a pause tells the Escape key from the start of a longer sequence."""
 
     def start_application_mode(self) -> None:
         super().start_application_mode()  # type: ignore[no-untyped-call]
-        self._parser = XTermParser()
-        self._decoder = codecs.getincrementaldecoder(this_terminal().encoding)(errors="replace")
         self._loop.add_reader(self.fileno, self._read)
 
     def disable_input(self) -> None:
@@ -42,15 +46,19 @@ class LoopDriver(LinuxDriver):
         self._app.post_message(message)
 
     def write(self, data: str) -> None:
-        assert sys.__stderr__ is not None
-        unwritten = data.encode(sys.__stderr__.encoding, "replace")
+        screen = sys.__stderr__
+        assert screen is not None
+        unwritten = data.encode(screen.encoding, "replace")
         with suppress(OSError):  # The terminal is closed, which `_read` deals with.
             while unwritten:
-                unwritten = unwritten[os.write(sys.__stderr__.fileno(), unwritten) :]
+                select.select([], [screen], [])  # Another program may have made it non-blocking.
+                unwritten = unwritten[os.write(screen.fileno(), unwritten) :]
 
     def _read(self) -> None:
         try:
             typed = os.read(self.fileno, 4096)
+        except BlockingIOError:
+            return
         except OSError:
             typed = b""
         if not typed:

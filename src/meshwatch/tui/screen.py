@@ -19,7 +19,7 @@ from meshwatch.tui.header import header
 from meshwatch.tui.keys import addressed
 from meshwatch.tui.source import Source
 from meshwatch.tui.styled import apart, joined, line, wrapped
-from meshwatch.tui.textual_private import paint_now
+from meshwatch.tui.textual_private import paint_changed_lines
 from meshwatch.tui.widgets import LineView
 
 if TYPE_CHECKING:
@@ -114,11 +114,11 @@ class ViewScreen(Screen[None], inherit_bindings=False):
 
     def action_down(self) -> None:
         self.body.step(1)
-        paint_now(self.body)
+        paint_changed_lines(self.body)
 
     def action_up(self) -> None:
         self.body.step(-1)
-        paint_now(self.body)
+        paint_changed_lines(self.body)
 
     def action_page_down(self) -> None:
         self.body.step(max(self.body.size.height - 1, 1))

@@ -1,5 +1,6 @@
 """Uses of Textual's private parts. They and `driver.py` are why its version is pinned exactly."""
 
+from textual._compositor import LayoutUpdate
 from textual.app import App
 from textual.widget import Widget
 
@@ -21,9 +22,16 @@ class QuietApp(App[None]):
         pass
 
 
-def paint_now(widget: Widget) -> None:
-    """Textual would pass the repaint through two message queues and a timer first."""
-    if widget._repaint_required:
+def paint_changed_lines(widget: Widget) -> None:
+    """At once, if single lines are all that changed. Textual would pass them through two queues
+    and a timer, and then render every widget beside this one too."""
+    app, screen, origin = widget.app, widget.screen, widget.region.offset
+    if app._batch_count or screen is not app.screen:
+        return
+    if all(it.height == 1 for it in widget._repaint_regions):
         widget._repaint_required = False
-        widget.screen._dirty_widgets.add(widget)
-        widget.screen._on_timer_update()
+        in_sight = widget.scrollable_content_region.intersection(screen.region)
+        for line in widget._exchange_repaint_regions():
+            if shown := line.translate(origin).intersection(in_sight):
+                strips = widget.render_lines(shown.translate(-origin))
+                app._display(screen, LayoutUpdate([strips], shown))
