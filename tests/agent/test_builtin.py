@@ -131,5 +131,5 @@ async def test_a_reader_takes_neither_a_failed_nor_a_truncated_stream_for_whole(
     with pytest.raises(BadAnswer, match="the stream failed: INTERNAL_ERROR"):
         await read("fail")
     agent.writer = Skipping
-    with pytest.raises(BadAnswer, match="declares 2 chunks, and 1 came"):
+    with pytest.raises(BadAnswer, match="declares 2 chunks; 1 came"):
         await read("truncated")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from meshwatch.agent.answers import request_id_for
 from meshwatch.model.text import brief
 from meshwatch.protocol import envelope, payloads, subjects
 from meshwatch.protocol.dialect import Dialect
@@ -137,9 +138,8 @@ class Conversation:
         async with self.client.link.tap.waiting(what, within, "agent"):
             while True:
                 for answer in self.heard(request):
-                    if (answer.at_inbox or not at_inbox) and not envelope.is_accept(
-                        answer.envelope
-                    ):
+                    counts = answer.at_inbox or not at_inbox
+                    if counts and not envelope.is_accept(answer.envelope):
                         _raise_if_throttled(answer.envelope, "the agent")
                         return answer
                 self._route(await self._arrivals.next(what, within, "agent"))
@@ -163,9 +163,7 @@ class Conversation:
     def _route(self, delivery: Delivery) -> None:
         if delivery.status is not None:
             return  # No-responders: a mailbox may hold the request all the same.
-        at_inbox = delivery.subject not in self._reply_subjects
-        named = dig(parse_object(delivery.data), "in_reply_to")
-        asked = str(named) if at_inbox else self._reply_subjects[delivery.subject]
+        asked = request_id_for(delivery.subject, parse_object(delivery.data), self._reply_subjects)
         if asked not in self._answers:
             self.others.append(delivery)
             return
@@ -173,7 +171,7 @@ class Conversation:
         if not envelope.replies_to(answer, asked):
             rule = rules.REPLIES_NAME_THE_REQUEST
             raise BadAnswer("an answer replies to another request", "agent", rule)
-        self._answers[asked].append(Answer(answer, at_inbox))
+        self._answers[asked].append(Answer(answer, delivery.subject not in self._reply_subjects))
 
 
 def _rule_broken(error: ProtocolError, part: str | None) -> Rule | None:

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import Any
 
+from meshwatch.agent import answers
 from meshwatch.agent.client import Client
 from meshwatch.protocol import envelope, payloads, subjects
 from meshwatch.protocol.envelope import ProtocolError
@@ -70,15 +71,16 @@ class StreamReader:
                 if envelope.is_error(frame):
                     raise BadAnswer(f"the stream failed: {envelope.error_code(frame)}", "agent")
                 received += 1
-                if dig(frame, "payload", "final") is True:
-                    self.expect_whole(frame, received)
+                if answers.is_final_chunk(frame):
+                    if wrong := answers.miscount(frame, received):
+                        raise BadAnswer(f"the stream {wrong}", "agent")
                     return
                 yield dig(frame, "payload", "data")
         finally:
             await frames.close()
 
     def genuine(self, data: bytes) -> Json | None:
-        """A forgery is passed over: were it fatal, any publisher could end the stream."""
+        """None for a forgery. If that raised an error, any publisher could end the stream."""
         try:
             frame = envelope.read_verified(data, self.client.dialect)
         except ProtocolError:
@@ -86,12 +88,8 @@ class StreamReader:
         return frame if self.belongs(frame) else None
 
     def belongs(self, frame: Json) -> bool:
-        ours = (self.request["to"], self.request["id"], self.request["task_id"])
-        return (frame["from"], frame.get("in_reply_to"), frame.get("task_id")) == ours
-
-    def expect_whole(self, final: Json, received: int) -> None:
-        if (declared := dig(final, "payload", "chunk_count")) != received:
-            raise BadAnswer(f"the stream declares {declared} chunks, and {received} came", "agent")
+        named = answers.names_stream(frame, self.request["id"], self.request["task_id"])
+        return named and frame["from"] == self.request["to"]
 
     async def _open(self) -> None:
         talk = await self.client.converse()

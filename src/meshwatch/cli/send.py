@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from meshwatch.agent.answers import MessageKind
 from meshwatch.cli.exits import Exit
 from meshwatch.cli.options import Seconds, TargetChoice, choice, target_options
 from meshwatch.cli.terminal import on_interrupt, say, warn
@@ -220,12 +221,14 @@ def _for_a_terminal(line: TranscriptLine) -> str:
     """What was received is indented below its line, and not cut to fit in it."""
     message = jsontext.parse_object(line.body) if line.direction == "in" else None
     content = message and (message.get("error") or message.get("payload"))
-    if line.kind in ("accept", "chunk") or line.repeat or not isinstance(content, dict | list):
+    is_minor = line.kind in (MessageKind.ACCEPT, MessageKind.CHUNK) or line.repeat
+    if is_minor or not isinstance(content, dict | list):
         return _text_line(line)
     rows = json.dumps(content, indent=2, ensure_ascii=False).split("\n")
     if len(rows) > MOST_ROWS:
         rows[MOST_ROWS:] = [f"… {len(rows) - MOST_ROWS} more lines; --format jsonl has them all"]
-    about = frames.summary(message or {}) or abridged(line.subject or "") * (line.kind == "event")
+    topic = abridged(line.subject or "") if line.kind is MessageKind.EVENT else ""
+    about = frames.summary(message or {}) or topic
     heading = _text_line(replace(line, text=brief(about))).rstrip()
     return "\n".join([heading, *(f"    {printable(row, LONGEST_ROW)}" for row in rows)])
 

@@ -1,16 +1,14 @@
 """A call on wire 0.4, whose answers are A2A results and events."""
 
-from meshwatch.console.call import PendingCall
+from meshwatch.agent.answers import MessageKind, kind_of
+from meshwatch.console.call import FAILURES, PAUSES, PendingCall
 from meshwatch.console.compose import Outgoing
 from meshwatch.console.lines import Ending
 from meshwatch.model.text import brief, counted
 from meshwatch.protocol import envelope, frames, subjects
-from meshwatch.protocol.a2a import objects, shapes
+from meshwatch.protocol.a2a import objects
 from meshwatch.protocol.dialect import Dialect
 from meshwatch.protocol.jsontext import Json, dig
-
-_PAUSES = (objects.INPUT_REQUIRED, objects.AUTH_REQUIRED)
-_FAILURES = (objects.FAILED, objects.REJECTED)
 
 
 class A2aCall(PendingCall):
@@ -18,14 +16,13 @@ class A2aCall(PendingCall):
         self, message: Outgoing, signer: str | None, dialect: Dialect, copies: int
     ) -> None:
         super().__init__(message, signer, dialect, copies)
-        self._method = frames.member(message.envelope, "method")
-        self.streams = self._method in tuple(shapes.STREAMING)
+        self.streams = frames.opens_stream(message.envelope)
         self._events = 0
         self._gap: str | None = None
 
     def owns(self, subject: str, message: Json | None) -> bool:
         if (stream := frames.member(message, "streamId")) is not None:
-            return bool(stream == self.message.envelope["id"])
+            return bool(stream == self._id)
         return super().owns(subject, message)
 
     def hear(self, message: Json | None) -> None:
@@ -34,45 +31,40 @@ class A2aCall(PendingCall):
         if frames.member(message, "result") is None:
             super().hear(message)  # Accepts, refusals and queued mail are as on the other wires.
         elif not self._is_genuine(message):
-            self._unverified += 1
+            self._ignored += 1
         elif message.get("in_reply_to") and frames.member(message, "seq") is None:
             self._on_frame(message, self.message.envelope)
         elif (frames.member(message, "streamId") is not None) == self.streams:
             self._on_frame(message, None)  # While streaming, task updates only repeat the events.
 
-    def _is_genuine(self, message: Json) -> bool:
-        # Only an answer and a stream's first event name the call; `owns` has tied the rest to it.
-        if frames.member(message, "seq") is None:
-            return super()._is_genuine(message)
-        return self.signer in (None, message.get("from")) and envelope.verifies(message)
+    def _names_this_call(self, message: Json) -> bool:
+        # A numbered event names its stream or task instead, which `owns` has already matched.
+        return frames.member(message, "seq") is not None or envelope.replies_to(message, self._id)
 
     def _on_frame(self, frame: Json, request: Json | None) -> None:
         if flaw := frames.flaw(frame, request):
             self._end(Ending.BAD_ANSWER, f"The answer is malformed: {brief(flaw)}.")
             return
         result = frames.member(frame, "result")
-        if self.task_id is None and subjects.is_token(task := objects.task_id_in(result)):
-            self.task_id = task
-            self.changed.set()
+        self._learn_task(objects.task_id_in(result))
         about = dig(result, "task") or dig(result, "statusUpdate")
-        state, said = objects.state_of(about), objects.plain_state(about)
+        state = objects.plain_state(about)
         if self.streams:
             self._count_event(frames.member(frame, "seq"))
-        unfinished = state in objects.LIVE or dig(result, "artifactUpdate") is not None
+        unfinished = kind_of(frame) is not MessageKind.ANSWER
         over = frames.member(frame, "final") is True if self.streams else not unfinished
-        if state in _PAUSES:
-            self._end(Ending.UNFINISHED, f"No final answer: the task has paused as {said}.")
+        if state in PAUSES:
+            self._end_in_state(state)
         elif not over:
             self._progressed(counted(self._events, "event") if self.streams else "a task's change")
         elif self._gap:
             self._end(Ending.BAD_ANSWER, f"The stream is not whole: {self._gap}.")
-        elif state in _FAILURES:
-            self._end(Ending.ERROR, f"Answered: {said}.")
-        elif self.streams:
+        elif self.streams and state not in FAILURES:
             self._end(Ending.ANSWERED, f"Answered in {counted(self._events, 'event')}.")
         else:
-            canceled = objects.CANCELED in (state, objects.state_of(result))
-            self._end(Ending.ANSWERED, "Answered: canceled." if canceled else "Answered.")
+            # The result of CancelTask or GetTask is the task itself. Reading a failed one succeeds.
+            is_canceled = objects.state_of(result) == objects.CANCELED
+            self._end_in_state("canceled" if is_canceled else state)
 
     def _count_event(self, seq: object) -> None:
         if seq != self._events and self._copies == 1:  # A repeat's events may be mixed in.

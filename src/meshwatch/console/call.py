@@ -3,15 +3,17 @@
 import asyncio
 import time
 
+from meshwatch.agent import answers
+from meshwatch.agent.answers import MessageKind
 from meshwatch.console.compose import Outgoing
-from meshwatch.console.lines import CallOutcome, Ending, abridged, kind_of
+from meshwatch.console.lines import CallOutcome, Ending, abridged
 from meshwatch.model.text import brief, counted
 from meshwatch.protocol import envelope, manifest, subjects
 from meshwatch.protocol.dialect import Dialect
 from meshwatch.protocol.jsontext import Json, dig
 
-_PAUSES = ("input_required", "auth_required")
-_FAILURES = ("failed", "rejected")
+PAUSES = ("input_required", "auth_required")
+FAILURES = ("failed", "rejected", "exhausted")
 # Verifying more as they arrive could make the broker drop us as a slow reader.
 MAX_VERIFIED_CHUNKS = 1000
 
@@ -23,6 +25,7 @@ class PendingCall:
         self.message = message
         self.signer = signer
         """None for a service, whose key is not known beforehand."""
+        self._id: str = message.envelope["id"]
         self.reply = f"_INBOX.{envelope.new_id()}"
         given = message.envelope.get("task_id")
         self.task_id: str | None = given if subjects.is_token(given) else None
@@ -37,7 +40,7 @@ class PendingCall:
         self._chunks = 0
         self._signed_chunks = 0
         self._forged_chunks = 0
-        self._unverified = 0
+        self._ignored = 0
         self._awaits_last_update = False
 
     @property
@@ -52,10 +55,9 @@ class PendingCall:
         return len(self.endings) >= self._copies
 
     def owns(self, subject: str, message: Json | None) -> bool:
-        task = self.task_id
-        if subject == self.reply or dig(message, "in_reply_to") == self.message.envelope["id"]:
+        if answers.request_id_for(subject, message, {self.reply: self._id}) == self._id:
             return True
-        if task is None:
+        if (task := self.task_id) is None:
             return False
         followed = (subjects.task_update(task), subjects.task_stream(task))
         return subject in followed or dig(message, "task_id") == task
@@ -67,23 +69,23 @@ class PendingCall:
 
     def hear(self, message: Json | None) -> None:
         """Only a message from the expected signer can end a call: anyone may publish to us."""
-        kind = kind_of(message) if message else None
-        if message is None or kind in ("request", "event", "message"):
+        if message is None or message.get("type") != "respond":
             return
-        if kind == "chunk" and dig(message, "payload", "final") is not True:
+        kind = answers.kind_of(message)
+        if kind is MessageKind.CHUNK and not answers.is_final_chunk(message):
             self._count_chunk(message)
         elif self._is_genuine(message):
-            self._follow(str(kind), message)
+            self._on_answer(kind, message)
         else:
-            self._unverified += 1
+            self._ignored += 1
 
     def outcome(self, waited: float) -> CallOutcome:
         """How it stands, once it is over or `waited` seconds have passed in silence."""
         if self.endings:
             return self._summed_up(waited)
-        if self._unverified:
-            came = counted(self._unverified, "message")
-            return CallOutcome(Ending.BAD_ANSWER, f"No genuine answer: {came} failed verification.")
+        if self._ignored:
+            ignored = f"{counted(self._ignored, 'message')} as forged, malformed or another call's"
+            return CallOutcome(Ending.BAD_ANSWER, f"No genuine answer: ignored {ignored}.")
         if self._progress:
             text = f"No final answer: {waited:g} s of silence after {self._progress}."
             return CallOutcome(Ending.UNFINISHED, text)
@@ -98,49 +100,57 @@ class PendingCall:
         first, *others = self.endings
         if self._copies == 1:
             return first
-        if not others:
-            return CallOutcome(
-                first.ending, f"{first.text} The repeat got no answer in {waited:g} s."
-            )
-        return CallOutcome(first.ending, f"{first.text} The repeat: {others[0].text}")
+        repeat = f": {others[0].text}" if others else f" got no answer in {waited:g} s."
+        return CallOutcome(first.ending, f"{first.text} The repeat{repeat}")
 
     def _is_genuine(self, message: Json) -> bool:
-        # A task's update is tied to the call by its task id, and need not name the request.
-        is_update = message.get("in_reply_to") is None and message.get("task_id") is not None
-        return (
-            (is_update or envelope.replies_to(message, self.message.envelope["id"]))
-            and self.signer in (None, message.get("from"))
-            and envelope.verifies(message, self._dialect)
-        )
+        is_ours = self._names_this_call(message) and self.signer in (None, message.get("from"))
+        return is_ours and envelope.is_readable(message, self._dialect)
 
-    def _follow(self, kind: str, message: Json) -> None:
+    def _names_this_call(self, message: Json) -> bool:
+        if dig(message, "payload", "chunk_index") is not None:
+            return answers.names_stream(message, self._id, self.task_id)
+        # A task's update need not name the request.
+        is_update = message.get("in_reply_to") is None and self.task_id is not None
+        names_task = is_update and message.get("task_id") == self.task_id
+        return names_task or envelope.replies_to(message, self._id)
+
+    def _on_answer(self, kind: MessageKind, message: Json) -> None:
         status = dig(message, "payload", "status")
-        if self.task_id is None and subjects.is_token(message.get("task_id")):
-            self.task_id = message["task_id"]
-            self.changed.set()
-        if kind in ("answer", "error") and self._awaits_last_update:
+        self._learn_task(message.get("task_id"))
+        # The task's update after a stream's final chunk changes the ending only if it is a failure.
+        if kind in (MessageKind.ANSWER, MessageKind.ERROR) and self._awaits_last_update:
             self._awaits_last_update = False
-            if kind == "answer" and status not in _FAILURES:
+            if kind is MessageKind.ANSWER and status not in FAILURES:
                 return
             self.endings.pop()
-        if kind == "error":
+        if kind is MessageKind.ERROR:
             self._last_error = message["error"]
             code = brief(envelope.error_code(message) or message["error"], 80)
             self._end(Ending.ERROR, f"Answered with the error {code}.")
-        elif status in _FAILURES:
-            self._end(Ending.ERROR, f"Answered: {status}.")
-        elif kind == "chunk":
-            self._end_stream(dig(message, "payload", "chunk_count"))
-        elif kind == "queued":
+        elif kind is MessageKind.ANSWER or status in (*FAILURES, *PAUSES):
+            self._end_in_state(status)
+        elif kind is MessageKind.CHUNK:
+            self._end_stream(message)
+        elif kind is MessageKind.QUEUED:
             self._end(Ending.UNFINISHED, "No answer yet: the message is queued for later.")
-        elif status in _PAUSES:
-            self._end(Ending.UNFINISHED, f"No final answer: the task has paused as {status}.")
-        elif kind == "answer":
-            self._end(
-                Ending.ANSWERED, "Answered: canceled." if status == "canceled" else "Answered."
-            )
         else:
-            self._progressed("the accept" if kind == "accept" else f"the update to {status}")
+            is_accept = kind is MessageKind.ACCEPT
+            self._progressed("the accept" if is_accept else f"the update to {status}")
+
+    def _learn_task(self, task_id: object) -> None:
+        if self.task_id is None and subjects.is_token(task_id):
+            self.task_id = str(task_id)
+            self.changed.set()
+
+    def _end_in_state(self, state: object) -> None:
+        """`state` is the task's, as wire 0.3 spells it."""
+        if state in PAUSES:
+            self._end(Ending.UNFINISHED, f"No final answer: the task has paused as {state}.")
+        elif state in (*FAILURES, "canceled"):
+            self._end(Ending.ERROR if state in FAILURES else Ending.ANSWERED, f"Answered: {state}.")
+        else:
+            self._end(Ending.ANSWERED, "Answered.")
 
     def _count_chunk(self, chunk: Json) -> None:
         self._chunks += 1
@@ -151,22 +161,20 @@ class PendingCall:
             if self._signed_chunks <= MAX_VERIFIED_CHUNKS and not self._is_genuine(chunk):
                 self._forged_chunks += 1
 
-    def _end_stream(self, declared: object) -> None:
+    def _end_stream(self, final: Json) -> None:
         came, self._chunks = self._chunks + 1, 0
         self._awaits_last_update = True
         if self._forged_chunks:
             forged = counted(self._forged_chunks, "chunk")
             self._end(Ending.BAD_ANSWER, f"The stream ended, but {forged} failed verification.")
-        elif declared == came or self._copies > 1:  # A repeat's chunks may be mixed in.
+        # After a request that was sent twice, the chunks of two streams may be mixed.
+        elif self._copies == 1 and (wrong := answers.miscount(final, came)):
+            self._end(Ending.BAD_ANSWER, f"The stream is not whole: it {wrong}.")
+        else:
             text = f"Answered in {counted(came, 'chunk')}."
             if self._signed_chunks > MAX_VERIFIED_CHUNKS:
                 text += f" Only the first {MAX_VERIFIED_CHUNKS} and the last count as verified."
             self._end(Ending.ANSWERED, text)
-        else:
-            text = (
-                f"The stream is not whole: it declares {brief(declared, 20)} chunks; {came} came."
-            )
-            self._end(Ending.BAD_ANSWER, text)
 
     def _progressed(self, what: str) -> None:
         self._progress, self.heard_at = what, time.monotonic()

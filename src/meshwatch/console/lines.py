@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Literal
 
+from meshwatch.agent.answers import MessageKind, is_final_chunk, kind_of
 from meshwatch.model.text import brief, printable, redact
-from meshwatch.protocol import accept, cancel, envelope, frames
-from meshwatch.protocol.a2a import objects
+from meshwatch.protocol import envelope, frames
 from meshwatch.protocol.diagnosis import diagnose
 from meshwatch.protocol.dialect import Dialect
 from meshwatch.protocol.instants import instant
@@ -17,6 +17,7 @@ from meshwatch.protocol.signature_notes import Note, SignatureState
 
 Direction = Literal["out", "in"]
 SUMMARY_CHARS = 400
+_SENT = "sent"
 
 
 class Signature(StrEnum):
@@ -118,7 +119,7 @@ class Passing:
         subject = brief(self.subject, 500)
         kind, signature, why, text = "data", None, None, ""
         if message is not None and ("from" in message or "sig" in message):
-            kind = "sent" if self.direction == "out" else kind_of(message)
+            kind = _SENT if self.direction == "out" else kind_of(message)
             signature, why = self._verdict(message, hurried)
             text = _summary(kind, subject, message)
             if "from" in message and signature is not Signature.UNSIGNED:
@@ -152,44 +153,23 @@ class Passing:
         return Signature.VERIFIED, None
 
 
-def kind_of(message: Json) -> str:
-    """What a received envelope is to the one who asked."""
-    payload = message.get("payload")
-    if message.get("type") != "respond":
-        return {"request": "request", "emit": "event"}.get(str(message.get("type")), "message")
-    if message.get("error") is not None:
-        return "error"
-    if dig(payload, "chunk_index") is not None:
-        return "chunk"
-    if envelope.is_accept({"payload": payload}):
-        return "accept"
-    if accept.is_queued(payload) or accept.is_queued(dig(payload, "output")):
-        return "queued"
-    if (result := frames.member(message, "result")) is not None:
-        state = objects.state_of(dig(result, "task") or dig(result, "statusUpdate"))
-        if dig(result, "artifactUpdate") is not None:
-            return "chunk"
-        return "update" if state in objects.LIVE else "answer"
-    return "update" if dig(payload, "status") in cancel.LIVE_STATES else "answer"
-
-
 def _summary(kind: str, subject: str, message: Json) -> str:
     payload: Any = message.get("payload")
-    if kind == "error":
+    if kind is MessageKind.ERROR:
         error = message["error"]
         code, said = dig(error, "code"), dig(error, "message")
         return f"{brief(code, 80)}: {_short(said)}" if code and said else _short(error)
     if told := frames.summary(message) if frames.member(message) is not None else None:
         flaw = frames.flaw(message)
-        place = f"{abridged(subject)} " if kind in ("sent", "request") else ""
+        place = f"{abridged(subject)} " if kind in (_SENT, MessageKind.REQUEST) else ""
         content = frames.member(message, "params") or frames.member(message, "result")
         malformed = f" (malformed: {brief(flaw, 200)})" if flaw else ""
         return f"{place}{brief(told, 200)}{malformed} {_short(content or {})}"
-    if kind == "chunk" and dig(payload, "chunk_index") is not None:
+    if kind is MessageKind.CHUNK and dig(payload, "chunk_index") is not None:
         index = brief(payload["chunk_index"], 20)
-        last = " (last)" if payload.get("final") is True else ""
+        last = " (last)" if is_final_chunk(message) else ""
         return f"#{index}{last} {_short(encode(payload.get('data')).decode())}"
-    if kind in ("sent", "event", "request", "message"):
+    if kind in (_SENT, MessageKind.EVENT, MessageKind.REQUEST, MessageKind.OTHER):
         return f"{abridged(subject)} {_short(payload)}"
     return _short(payload)
 

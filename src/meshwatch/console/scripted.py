@@ -9,7 +9,7 @@ from meshwatch.console.draft import registers
 from meshwatch.console.script import Script
 from meshwatch.console.transport import Listener, Transport, Unsubscribe
 from meshwatch.protocol import cancel, envelope, frames, payloads, subjects
-from meshwatch.protocol.a2a import objects, shapes
+from meshwatch.protocol.a2a import objects
 from meshwatch.protocol.dialect import V0_4, Dialect, requested_offering
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.jsontext import Json, dig, encode
@@ -134,7 +134,7 @@ class Scripted(Transport):
             return
         asked = frames.member(request, "params", "id")
         task = {"id": asked or envelope.new_id(), "contextId": envelope.new_id()}
-        if method in tuple(shapes.STREAMING):
+        if frames.opens_stream(request):
             chunks = map(objects.parts_of, self._items(["one", "two", "three"]))
             events = [
                 {"task": task | {"status": objects.status(objects.WORKING)}},

@@ -13,6 +13,7 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
+from meshwatch.agent.answers import MessageKind
 from meshwatch.console.lines import Signature, TranscriptLine
 from meshwatch.console.transcript import Page
 from meshwatch.model.text import clock_time, counted
@@ -163,7 +164,7 @@ def _lay_out(line: TranscriptLine, width: int) -> list[Pieces]:
     tone = "plain" if line.direction else "faint"
     if line.direction:
         verdict = line.signature.label if line.signature else ""
-        lead.append((f"{line.kind:<8}", "bad" if line.kind == "error" else "plain"))
+        lead.append((f"{line.kind:<8}", "bad" if line.kind is MessageKind.ERROR else "plain"))
         lead.append((f"{verdict:<12}", _SIGNATURE_TONES.get(line.signature, "bad")))
     elif line.ending:
         tone = "good" if line.ending.is_good else "bad" if line.ending.is_red else "doubt"
