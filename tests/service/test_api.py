@@ -331,6 +331,7 @@ def test_on_a_watcher_its_options_fill_in_and_its_exclusions_hold():
         ("watch --target a --target b --creds a", "--creds is for one mesh"),
         ("status --watcher http://127.0.0.1:1", "needs its token"),
         ("status --watcher 127.0.0.1:1 --token-file a", "must start with http://"),
+        ("status --baseline a --watcher http://127.0.0.1:1", "--baseline does not go with"),
         ("gate --lab --watcher http://127.0.0.1:1 --token-file a", "does not go with a watcher"),
         ("gate --checks . --watcher http://127.0.0.1:1 --token-file a", "--checks does not go"),
     ],

@@ -25,7 +25,7 @@ Exit: 0 nothing is left, 1 something could not be removed, 2 bad usage or input.
 
 
 @click.command("cleanup", epilog=EXAMPLES)
-@target_options(own=True)
+@target_options(also=["checks"])
 def command(where: TargetChoice) -> None:
     """Remove what a killed meshwatch left on the mesh, and nothing that a running one owns."""
     with where.opened() as target:

@@ -6,13 +6,12 @@ import re
 import sys
 import time
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from meshwatch.cli.exits import Exit
-from meshwatch.cli.options import TargetChoice, read_flags, setting_option, target_options
+from meshwatch.cli.options import TargetChoice, target_options
 from meshwatch.cli.terminal import say, warn
 from meshwatch.mesh.access import Access
 from meshwatch.mesh.session import Session
@@ -46,9 +45,7 @@ Exit: 0 done, 1 the mesh refused or did not answer, 2 bad usage or input.
 
 
 @click.command("enroll", epilog=EXAMPLES)
-@target_options()
-@setting_option("admin_url")
-@setting_option("admin_token")
+@target_options(also=["admin_url", "admin_token"])
 @click.option(
     "--tenant", metavar="ID", help="The tenant that holds the keys.  [default: meshwatch]"
 )
@@ -74,7 +71,6 @@ def command(
     again: bool,
     export: Path | None,
     remove: bool,
-    **admin: str | None,
 ) -> None:
     """Enrol a pool of keys, and store one narrow credential for them.
 
@@ -87,7 +83,6 @@ def command(
         raise click.UsageError("--remove goes without --replace, --keys, --tenant and --export")
     if export and (str(export) == "-" or os.path.lexists(export)):
         raise InputError(f"--export writes a secret, so it takes a new file, and not {export}")
-    where = replace(where, flags={**where.flags, **read_flags(admin)})
     target = where.named()
     if not target.urls:
         raise InputError("enrolling needs the broker's address: give --url, or set MESH_WS_URL")

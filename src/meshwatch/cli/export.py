@@ -1,17 +1,17 @@
 """`meshwatch export`."""
 
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from meshwatch.cli.asking import record_of, warn_of_damage
 from meshwatch.cli.attach import attach_options, use_watcher
-from meshwatch.cli.options import TargetChoice, choice, read_flags, setting_option, target_options
+from meshwatch.cli.options import TargetChoice, choice, target_options
 from meshwatch.cli.terminal import say, warn
 from meshwatch.engine.questions import BundleText, LatestRed
 from meshwatch.engine.record.recall import recorded_verdict
+from meshwatch.engine.selection import split_ids
 from meshwatch.model.errors import InputError
 from meshwatch.model.target import Target
 from meshwatch.model.text import brief, printable
@@ -46,9 +46,8 @@ Examples:
     type=choice("json", "markdown"),
     help="A bundle, or a bug report to paste.  [default: json; markdown with --only]",
 )
-@target_options(connects=False)
+@target_options(connects=False, also=["baseline"])
 @attach_options
-@setting_option("baseline")
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
 def command(
     where: TargetChoice,
@@ -57,7 +56,6 @@ def command(
     output: Path | None,
     only: tuple[str, ...],
     form: str | None,
-    baseline: str | None,
     force: bool,
 ) -> None:
     """Write the verdict, timeline and evidence as one redacted bundle, and print its path.
@@ -65,12 +63,10 @@ def command(
     With --only it prints a bug report on that check instead: a few KB of Markdown, with no secret
     and no address.
     """
-    if watcher and baseline:
-        raise click.UsageError("--baseline does not go with a watcher, which has its own")
     target = Target(where.name or "watcher") if watcher else where.named()
     if file and output:
         raise InputError("give FILE or --output, not both")
-    ids = list(dict.fromkeys(" ".join(only).replace(",", " ").lower().split()))
+    ids = split_ids(only)
     if form and (form == "markdown") != bool(ids):
         raise InputError(
             "a bug report takes both --only ID and --format markdown; a bundle, neither"
@@ -91,7 +87,7 @@ def command(
         write_atomically(path, use_watcher(watcher, where, lambda it: it.ask(BundleText())))
         verdict = use_watcher(watcher, where, lambda it: it.standing()).verdict
     else:
-        agreed = load_baseline(target := replace(target, **read_flags({"baseline": baseline})))
+        agreed = load_baseline(target)
         with closing(existing_history(target)) as history:
             verdict = recorded_verdict(history, agreed)
             write_bundle(path, target, history, agreed, verdict)

@@ -20,7 +20,7 @@ Examples:
 
 
 @click.command("list", epilog=EXAMPLES)
-@target_options(connects=False, own=True)
+@target_options(connects=False, also=["checks"])
 @selection_options
 @click.option("--format", "form", type=choice("text", "json"), default="text")
 def command(where: TargetChoice, selection: Selection, form: str) -> None:

@@ -36,6 +36,7 @@ CHECK_FLAGS = (
     "resolver_cmd",
     "daily_messages",
     "daily_bytes",
+    "checks",
 )
 
 
@@ -138,20 +139,16 @@ def setting_option(name: str) -> Callable[[Command], Command]:
 
 
 def target_options(
-    *, checks: bool = False, connects: bool = True, own: bool = False, several: bool = False
+    *, checks: bool = False, connects: bool = True, also: Sequence[str] = (), several: bool = False
 ) -> Callable[[Command], Command]:
     """Gives the command `where: TargetChoice`.
 
     checks:   it runs checks, so it takes their settings too
     connects: False for a command that only reads or writes what is stored about a target
-    own:      it runs no checks, but must know of the operator's own
+    also:     the names of further settings that it takes
     several:  --target may be repeated
     """
-    settings = (
-        *(_CONNECTION_FLAGS if connects else ()),
-        *(CHECK_FLAGS if checks else ()),
-        *(["checks"] if checks or own else ()),
-    )
+    settings = (*(_CONNECTION_FLAGS if connects else ()), *(CHECK_FLAGS if checks else ()), *also)
     options = [
         click.option(
             "--target",

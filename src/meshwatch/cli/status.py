@@ -3,17 +3,16 @@
 import json
 import sys
 from contextlib import closing
-from dataclasses import replace
 
 import click
 
 from meshwatch.cli.attach import attach_options, use_watcher
 from meshwatch.cli.exits import EXITS
-from meshwatch.cli.options import TargetChoice, choice, read_flags, setting_option, target_options
+from meshwatch.cli.options import TargetChoice, choice, target_options
 from meshwatch.cli.terminal import say, warn
 from meshwatch.engine.record.recall import recorded_verdict
 from meshwatch.model.errors import Unanswered
-from meshwatch.model.target import TargetInfo
+from meshwatch.model.target import Target, TargetInfo
 from meshwatch.model.text import printable
 from meshwatch.reports.verdicts import Standing, background, status_json
 from meshwatch.store.attachment import Attachment
@@ -32,18 +31,13 @@ Exit: 0 proceed, 1 roll back, 2 bad usage or input, 3 hold.
 
 
 @click.command("status", epilog=EXAMPLES)
-@target_options(connects=False)
+@target_options(connects=False, also=["baseline"])
 @attach_options
-@setting_option("baseline")
 @click.option("--format", "form", type=choice("text", "json"), default="text")
-def command(
-    where: TargetChoice, watcher: Attachment | None, baseline: str | None, form: str
-) -> None:
+def command(where: TargetChoice, watcher: Attachment | None, form: str) -> None:
     """Give the verdict on record, as the view, `watch` or a gate left it, or else a watcher's.
     The mesh is not contacted."""
-    if watcher and baseline:
-        raise click.UsageError("--baseline does not go with a watcher, which has its own")
-    standing = _of_watcher(watcher, where) if watcher else _on_record(where, baseline)
+    standing = _of_watcher(watcher, where) if watcher else _on_record(where.named())
     verdict = standing.verdict
     if form == "json":
         say(json.dumps(status_json(standing), indent=2))
@@ -54,8 +48,7 @@ def command(
     sys.exit(EXITS[verdict.decision])
 
 
-def _on_record(where: TargetChoice, baseline: str | None) -> Standing:
-    target = replace(where.named(), **read_flags({"baseline": baseline}))
+def _on_record(target: Target) -> Standing:
     with closing(existing_history(target)) as history:
         verdict = recorded_verdict(history, load_baseline(target))
         return Standing(target.info, history.last_operator_marker(), verdict)

@@ -95,4 +95,4 @@ def _own_watcher(
 def _shapes_the_loop(where: TargetChoice, selection: Selection, loop: LoopOptions) -> bool:
     """Whether an option asks for what a watcher that is already running would not heed."""
     chooses = replace(selection, own=None) != Selection() or loop != LoopOptions()
-    return chooses or any(it in where.flags for it in (*CHECK_FLAGS, "checks", "dialect"))
+    return chooses or any(it in where.flags for it in (*CHECK_FLAGS, "dialect"))

@@ -1,11 +1,10 @@
 """`meshwatch waive`."""
 
 from contextlib import closing, suppress
-from dataclasses import replace
 
 import click
 
-from meshwatch.cli.options import TargetChoice, choice, read_flags, setting_option, target_options
+from meshwatch.cli.options import TargetChoice, choice, target_options
 from meshwatch.cli.terminal import say, warn
 from meshwatch.engine.record.recall import note_baseline_change, recorded_verdict
 from meshwatch.model.errors import InputError
@@ -26,24 +25,18 @@ Examples:
 
 @click.command("waive", epilog=EXAMPLES)
 @click.argument("rule", required=False)
-@target_options(connects=False)
-@setting_option("baseline")
+@target_options(connects=False, also=["baseline"])
 @click.option("--ruling", type=choice(*RULINGS), help="Where the defect lies.")
 @click.option("--reason", default="", metavar="TEXT", help="Why it can be lived with.")
 @click.option("--withdraw", is_flag=True, help="Take the waiver back.")
 def command(
-    where: TargetChoice,
-    rule: str | None,
-    baseline: str | None,
-    ruling: str | None,
-    reason: str,
-    withdraw: bool,
+    where: TargetChoice, rule: str | None, ruling: str | None, reason: str, withdraw: bool
 ) -> None:
     """Live with one forbidden success: breaking RULE no longer rolls back.
 
     The rest of its check still counts. A ROLL BACK names the rule, and so does `status`.
     """
-    target = replace(where.named(), **read_flags({"baseline": baseline}))
+    target = where.named()
     before = load_baseline(target)
     if rule is None:
         if ruling or reason or withdraw:

@@ -63,9 +63,14 @@ class Selection:
         return self.profile == "all" or (check.profile == self.profile and live)
 
 
+def split_ids(given: Iterable[str]) -> list[str]:
+    """Ids as people type them: in any case, and several at once with commas. Each comes once."""
+    return list(dict.fromkeys(",".join(given).lower().replace(",", " ").split()))
+
+
 def check_ids(given: Iterable[str], known: Mapping[str, object]) -> list[str]:
-    """Ids as people type them: in any case, and several at once with commas."""
-    ids = [word.lower() for text in given for word in text.replace(",", " ").split()]
+    """As `split_ids`, but raises InputError for one that is not `known`."""
+    ids = split_ids(given)
     for id in ids:
         if id not in known:
             raise InputError(unknown("check", id, known))

@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 HEARTBEAT_SECONDS = {False: 2.0, True: 6.0}
 """By whether the watch is paused."""
+HEARTBEAT_DEADLINE = {paused: seconds + 3.0 for paused, seconds in HEARTBEAT_SECONDS.items()}
+"""The seconds after which a reader takes the watcher to hang, if no batch has come."""
 CLEANUP_SECONDS = 20.0
 STOPPED = "the monitor has stopped"
 

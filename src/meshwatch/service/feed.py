@@ -10,7 +10,7 @@ from contextlib import suppress
 from meshwatch.engine import clock, events
 from meshwatch.engine.board import Board
 from meshwatch.engine.events import Event, Verdict
-from meshwatch.engine.watcher import HEARTBEAT_SECONDS, STOPPED, Watcher
+from meshwatch.engine.watcher import HEARTBEAT_DEADLINE, STOPPED, Watcher
 from meshwatch.engine.watchers.backlog import subject_of
 from meshwatch.engine.watchers.codec import encode
 from meshwatch.model.errors import InputError
@@ -18,8 +18,6 @@ from meshwatch.model.target import Target
 from meshwatch.verdict.freshness import as_it_stands
 
 _KEPT_BYTES = 16 * 1024 * 1024
-_GRACE_SECONDS = 3.0
-"""How late a heartbeat may be."""
 
 
 class Feed:
@@ -105,10 +103,10 @@ class Feed:
             self._latest.pop(subject := subject_of(event), None)
             self._latest[subject] = event
         if heartbeat:
-            self.heard_at, pause = clock.now(), HEARTBEAT_SECONDS[self.board.paused]
+            self.heard_at = clock.now()
             if self.heard_at > self._quiet_after:
                 self._woke_at = self.heard_at
-            self._quiet_after = self.heard_at + pause + _GRACE_SECONDS
+            self._quiet_after = self.heard_at + HEARTBEAT_DEADLINE[self.board.paused]
         if batch:
             self._batches.append(encode(batch)[1:-2])
             self._count, self._bytes = self._count + 1, self._bytes + len(self._batches[-1])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from meshwatch.engine import clock
 from meshwatch.engine.board import Board
-from meshwatch.engine.watcher import HEARTBEAT_SECONDS, STOPPED, Order, Watcher, WatcherFailed
+from meshwatch.engine.watcher import HEARTBEAT_DEADLINE, STOPPED, Order, Watcher, WatcherFailed
 from meshwatch.model.errors import InputError
 from meshwatch.model.target import Target
 from meshwatch.tui.source import DECISION_TONES, Happening, Source
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from meshwatch.engine.questions import Question
 
 T = TypeVar("T")
-_GRACE_SECONDS = 3.0
-"""How late a heartbeat may be."""
 _ORDER_SECONDS = 30
 _NO_ANSWER = "the monitor does not answer"
 
@@ -72,8 +70,8 @@ class LiveSource(Source):
     def start(self, wake: Callable[[], object]) -> None:
         """`wake` is called when there is something to `read`, or the watcher is lost or back."""
         self._listening = asyncio.create_task(self._listen(wake))
-        if self.attached_to:  # It runs already, so it has no excuse for a slow start.
-            self._expect_within(HEARTBEAT_SECONDS[True] + _GRACE_SECONDS, wake)
+        if self.attached_to:  # It is already running, so its first heartbeat has a deadline too.
+            self._expect_within(HEARTBEAT_DEADLINE[True], wake)
 
     def read(self) -> list[Event]:
         """Bring the board up to date, and give the events that did it."""
@@ -114,10 +112,9 @@ class LiveSource(Source):
         for event in batch:  # The board is not up to date until the next repaint.
             if isinstance(event, events.Paused | events.Started):
                 self._heard_paused = event == events.Paused(True)
-        patience = HEARTBEAT_SECONDS[self._heard_paused] + _GRACE_SECONDS
         self.began = True
         self._unread += batch
-        self._expect_within(patience, wake)
+        self._expect_within(HEARTBEAT_DEADLINE[self._heard_paused], wake)
 
     def _expect_within(self, patience: float, wake: Callable[[], object]) -> None:
         self.quiet_after = clock.now() + patience
