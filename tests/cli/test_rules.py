@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from meshwatch.cli.main import main
-from meshwatch.cli.options import TargetChoice
+from meshwatch.cli.target_options import TargetChoice
 from meshwatch.lab.catalogue import all_faults
 from meshwatch.model.result import Step
 from meshwatch.model.status import Cause, Status

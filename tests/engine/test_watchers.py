@@ -8,7 +8,7 @@ from typing import get_args
 
 import pytest
 
-from meshwatch.cli.options import TargetChoice, read_flags
+from meshwatch.cli.target_options import TargetChoice, read_flags
 from meshwatch.cli.view_child import child_watcher
 from meshwatch.engine import events, questions
 from meshwatch.engine.options import LoopOptions

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from typing import Any, NamedTuple, TypeVar, cast
 
 from meshwatch.cli.attach import use_watcher
-from meshwatch.cli.options import TargetChoice
+from meshwatch.cli.target_options import TargetChoice
 from meshwatch.cli.terminal import warn
 from meshwatch.engine.questions import Question
 from meshwatch.engine.watchers.answers import answer_from

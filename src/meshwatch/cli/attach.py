@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from meshwatch.cli.options import Command, TargetChoice, grouped
+from meshwatch.cli.options import Command, grouped
+from meshwatch.cli.target_options import TargetChoice
 from meshwatch.model.addresses import WEB_SCHEMES, read_address
 from meshwatch.model.errors import InputError
 from meshwatch.model.text import Secret

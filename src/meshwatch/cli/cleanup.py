@@ -8,7 +8,7 @@ import click
 from meshwatch.checks.harness.cleanup import Cleaned, remove_leftovers
 from meshwatch.checks.harness.witnesses import remove_witnesses
 from meshwatch.cli.exits import Exit
-from meshwatch.cli.options import TargetChoice, target_options
+from meshwatch.cli.target_options import TargetChoice, target_options
 from meshwatch.cli.terminal import say, warn
 from meshwatch.mesh.session import Session
 from meshwatch.model.errors import InputError

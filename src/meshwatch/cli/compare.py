@@ -13,7 +13,8 @@ import click
 from meshwatch.cli.asking import record_of, warn_of_damage
 from meshwatch.cli.attach import attach_options
 from meshwatch.cli.exits import Exit
-from meshwatch.cli.options import TargetChoice, choice, grouped
+from meshwatch.cli.options import choice, grouped
+from meshwatch.cli.target_options import TargetChoice
 from meshwatch.cli.terminal import say
 from meshwatch.engine.questions import Traits
 from meshwatch.engine.watchers.answers import answer_from

@@ -9,14 +9,10 @@ import click
 
 from meshwatch.checks.harness.catalogue import checks_of
 from meshwatch.checks.harness.index import check_index
+from meshwatch.cli.check_options import discover_option, selection_options
 from meshwatch.cli.exits import Exit
-from meshwatch.cli.options import (
-    TargetChoice,
-    choice,
-    discover_option,
-    selection_options,
-    target_options,
-)
+from meshwatch.cli.options import choice
+from meshwatch.cli.target_options import TargetChoice, target_options
 from meshwatch.cli.terminal import say, warn
 from meshwatch.engine.run.runner import barrier_to
 from meshwatch.engine.selection import Selection

@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from meshwatch.cli.exits import Exit
-from meshwatch.cli.options import TargetChoice, target_options
+from meshwatch.cli.target_options import TargetChoice, target_options
 from meshwatch.cli.terminal import say, warn
 from meshwatch.mesh.access import Access
 from meshwatch.mesh.session import Session

@@ -15,7 +15,7 @@ import click
 from meshwatch.checks.check import Check
 from meshwatch.checks.harness.catalogue import all_checks
 from meshwatch.cli.exits import Exit
-from meshwatch.cli.options import TargetChoice, target_options
+from meshwatch.cli.target_options import TargetChoice, target_options
 from meshwatch.cli.terminal import can_draw, on_interrupt, say, warn
 from meshwatch.engine.exploring import DeepSearch, Explored
 from meshwatch.engine.selection import check_ids

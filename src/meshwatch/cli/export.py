@@ -7,7 +7,8 @@ import click
 
 from meshwatch.cli.asking import record_of, warn_of_damage
 from meshwatch.cli.attach import attach_options, use_watcher
-from meshwatch.cli.options import TargetChoice, choice, target_options
+from meshwatch.cli.options import choice
+from meshwatch.cli.target_options import TargetChoice, target_options
 from meshwatch.cli.terminal import say, warn
 from meshwatch.engine.questions import BundleText, LatestRed
 from meshwatch.engine.record.recall import recorded_verdict

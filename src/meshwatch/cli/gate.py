@@ -4,17 +4,10 @@ from dataclasses import replace
 
 import click
 
-from meshwatch.cli.gating import (
-    after_option,
-    format_option,
-    gate_options,
-    version_option,
-)
+from meshwatch.cli.gating import after_option, format_option, gate_options, version_option
 from meshwatch.cli.judging import Caller, judge_here, judge_on_watcher
-from meshwatch.cli.options import (
-    TargetChoice,
-    choice,
-)
+from meshwatch.cli.options import choice
+from meshwatch.cli.target_options import TargetChoice
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.selection import Selection
 from meshwatch.rollout.plan import Wishes

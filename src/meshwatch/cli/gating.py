@@ -10,15 +10,10 @@ from typing import NoReturn
 import click
 
 from meshwatch.cli.attach import attach_options
+from meshwatch.cli.check_options import loop_options, selection_options
 from meshwatch.cli.exits import EXITS
-from meshwatch.cli.options import (
-    Seconds,
-    choice,
-    loop_options,
-    selection_options,
-    stacked,
-    target_options,
-)
+from meshwatch.cli.options import Seconds, choice, stacked
+from meshwatch.cli.target_options import target_options
 from meshwatch.cli.terminal import say, warn
 from meshwatch.engine.board import Board
 from meshwatch.engine.events import Event, Verdict

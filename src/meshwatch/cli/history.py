@@ -9,7 +9,8 @@ import click
 
 from meshwatch.cli.asking import Source, record_of, warn_of_damage
 from meshwatch.cli.attach import attach_options
-from meshwatch.cli.options import TargetChoice, choice, target_options
+from meshwatch.cli.options import choice
+from meshwatch.cli.target_options import TargetChoice, target_options
 from meshwatch.cli.terminal import say
 from meshwatch.engine.questions import MOST_RUNS, Timeline, TimelinePage
 from meshwatch.model.records import dump

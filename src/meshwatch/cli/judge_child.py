@@ -13,7 +13,7 @@ import click
 
 from meshwatch.cli.judging import Caller, judge_here
 from meshwatch.cli.main import guarded
-from meshwatch.cli.options import read_flags
+from meshwatch.cli.target_options import read_flags
 from meshwatch.cli.terminal import warn
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.selection import Selection

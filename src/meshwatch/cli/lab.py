@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from meshwatch.cli.options import Seconds, choice, lab_options, stacked
+from meshwatch.cli.options import Seconds, choice, stacked
+from meshwatch.cli.target_options import lab_options
 from meshwatch.cli.terminal import on_interrupt, say, warn
 from meshwatch.lab.catalogue import find_fault, matching_faults
 from meshwatch.lab.remote import RemoteLab

@@ -5,7 +5,9 @@ from dataclasses import fields
 
 import click
 
-from meshwatch.cli.options import TargetChoice, choice, selection_options, target_options
+from meshwatch.cli.check_options import selection_options
+from meshwatch.cli.options import choice
+from meshwatch.cli.target_options import TargetChoice, target_options
 from meshwatch.cli.terminal import say
 from meshwatch.engine.selection import Selection
 from meshwatch.model.check_info import CheckInfo

@@ -9,7 +9,7 @@ from click.core import ParameterSource
 from meshwatch.cli.attach import use_watcher
 from meshwatch.cli.gating import gate_options, say_cleared, say_what_was_cleared
 from meshwatch.cli.judging import Caller, judge_here, judge_on_watcher
-from meshwatch.cli.options import TargetChoice
+from meshwatch.cli.target_options import TargetChoice
 from meshwatch.cli.terminal import warn
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.selection import Selection

@@ -4,13 +4,10 @@ from pathlib import Path
 
 import click
 
-from meshwatch.cli.gating import (
-    format_option,
-    gate_options,
-    version_option,
-)
+from meshwatch.cli.gating import format_option, gate_options, version_option
 from meshwatch.cli.judging import Caller, judge_here, judge_on_watcher
-from meshwatch.cli.options import Seconds, TargetChoice
+from meshwatch.cli.options import Seconds
+from meshwatch.cli.target_options import TargetChoice
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.selection import Selection
 from meshwatch.model.target import SETTINGS

@@ -10,7 +10,8 @@ from itertools import groupby
 
 import click
 
-from meshwatch.cli.options import TargetChoice, choice, target_options
+from meshwatch.cli.options import choice
+from meshwatch.cli.target_options import TargetChoice, target_options
 from meshwatch.cli.terminal import say
 from meshwatch.model.errors import InputError
 from meshwatch.model.result import Result

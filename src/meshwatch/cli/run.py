@@ -8,15 +8,11 @@ from pathlib import Path
 
 import click
 
+from meshwatch.cli.check_options import discover_option, lasting_option, selection_options
 from meshwatch.cli.exits import Exit, exit_of_run
-from meshwatch.cli.options import (
-    TargetChoice,
-    choice,
-    discover_option,
-    selection_options,
-    target_options,
-)
+from meshwatch.cli.options import choice
 from meshwatch.cli.sweep import Sweep
+from meshwatch.cli.target_options import TargetChoice, target_options
 from meshwatch.cli.terminal import say, warn
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.record.recall import note_baseline_change
@@ -58,9 +54,7 @@ Exit: 0 nothing red, 1 red, 2 bad usage or input, 3 inconclusive (--strict).
 @click.option("--update", is_flag=True, help="Record these results in the baseline.")
 @click.option("--ruling", type=choice(*RULINGS), help="Where the defect lies, to lower a pass.")
 @click.option("--reason", default="", metavar="TEXT", help="Why, to lower a pass.")
-@click.option(
-    "--allow-lasting", is_flag=True, help="Also run checks that change the mesh for good."
-)
+@lasting_option
 @click.option("--format", "form", type=choice(*REPORTS), default="text")
 @click.option(
     "--evidence",

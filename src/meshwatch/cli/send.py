@@ -13,7 +13,8 @@ import click
 
 from meshwatch.agent.answers import MessageKind
 from meshwatch.cli.exits import Exit
-from meshwatch.cli.options import Seconds, TargetChoice, choice, target_options
+from meshwatch.cli.options import Seconds, choice
+from meshwatch.cli.target_options import TargetChoice, target_options
 from meshwatch.cli.terminal import on_interrupt, say, warn
 from meshwatch.console.compose import read_json
 from meshwatch.console.console import Console

@@ -7,15 +7,11 @@ from pathlib import Path
 
 import click
 
+from meshwatch.cli.check_options import discover_option, lasting_option, selection_options
 from meshwatch.cli.exits import Exit
-from meshwatch.cli.options import (
-    TargetChoice,
-    discover_option,
-    selection_options,
-    stacked,
-    target_options,
-)
+from meshwatch.cli.options import stacked
 from meshwatch.cli.sweep import Sweep
+from meshwatch.cli.target_options import TargetChoice, target_options
 from meshwatch.cli.terminal import say, warn
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.selection import Selection
@@ -40,9 +36,7 @@ _sweep_options = stacked(
         target_options(checks=True),
         selection_options,
         discover_option,
-        click.option(
-            "--allow-lasting", is_flag=True, help="Also run checks that change the mesh for good."
-        ),
+        lasting_option,
     ]
 )
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from meshwatch.cli.options import choice, read_flags, setting_option, stacked
+from meshwatch.cli.options import choice, stacked
+from meshwatch.cli.target_options import read_flags, setting_option
 from meshwatch.cli.terminal import say, warn
 from meshwatch.model.addresses import reveal
 from meshwatch.model.errors import InputError

@@ -5,12 +5,8 @@ from functools import partial
 import click
 
 from meshwatch.cli.attach import attach_options
-from meshwatch.cli.options import (
-    TargetChoice,
-    loop_options,
-    selection_options,
-    target_options,
-)
+from meshwatch.cli.check_options import loop_options, selection_options
+from meshwatch.cli.target_options import TargetChoice, target_options
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.selection import Selection
 from meshwatch.store.attachment import Attachment

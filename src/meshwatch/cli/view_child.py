@@ -13,7 +13,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from meshwatch.cli.options import TargetChoice, read_flags
+from meshwatch.cli.target_options import TargetChoice, read_flags
 from meshwatch.cli.terminal import on_interrupt, prepare_process
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.selection import Selection

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from meshwatch.cli.options import CHECK_FLAGS, TargetChoice, read_flags
+from meshwatch.cli.target_options import CHECK_FLAGS, TargetChoice, read_flags
 from meshwatch.cli.view_child import child_watcher
 from meshwatch.engine.board import Board
 from meshwatch.engine.options import LoopOptions

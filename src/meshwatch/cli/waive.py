@@ -4,7 +4,8 @@ from contextlib import closing, suppress
 
 import click
 
-from meshwatch.cli.options import TargetChoice, choice, target_options
+from meshwatch.cli.options import choice
+from meshwatch.cli.target_options import TargetChoice, target_options
 from meshwatch.cli.terminal import say, warn
 from meshwatch.engine.record.recall import note_baseline_change, recorded_verdict
 from meshwatch.model.errors import InputError

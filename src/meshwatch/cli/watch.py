@@ -10,16 +10,12 @@ from typing import Any
 
 import click
 
+from meshwatch.cli.check_options import loop_options, selection_options
 from meshwatch.cli.judge_child import judges_for
 from meshwatch.cli.listening import Listening, listen_options
 from meshwatch.cli.notify_options import NotifyChoice, notify_options
-from meshwatch.cli.options import (
-    TargetChoice,
-    choice,
-    loop_options,
-    selection_options,
-    target_options,
-)
+from meshwatch.cli.options import choice
+from meshwatch.cli.target_options import TargetChoice, target_options
 from meshwatch.cli.terminal import on_interrupt, say, warn
 from meshwatch.cli.view_child import child_watcher
 from meshwatch.engine.events import CheckFinished, Event
