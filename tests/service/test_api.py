@@ -21,6 +21,7 @@ from meshwatch.engine.selection import Selection
 from meshwatch.engine.watchers.codec import encode
 from meshwatch.engine.watchers.local import LocalWatcher
 from meshwatch.model.errors import InputError, Unanswered
+from meshwatch.model.target import Target
 from meshwatch.model.text import Secret
 from meshwatch.rollout.plan import Wishes
 from meshwatch.rollout.request import Request
@@ -291,18 +292,27 @@ async def test_it_serves_tls_and_picks_up_a_renewed_certificate(serve, tmp_path)
         await list_targets(Attachment(url, Secret(TOKEN), old))
 
 
-async def test_a_client_has_vanished_only_if_it_could_have_called(tmp_path, monkeypatch, lab):
-    monkeypatch.setattr(judge_child, "SILENCE_SECONDS", 0.3)
-    target, exchange, interrupts = target_of(lab), Exchange(tmp_path / "exchange"), []
+@pytest.mark.parametrize("state", ["answering", "suspended", "stopped"])
+async def test_a_client_has_vanished_only_if_it_could_have_called(state, tmp_path, monkeypatch):
+    monkeypatch.setattr(judge_child, "SILENCE_SECONDS", 0.1)
+    monkeypatch.setattr(judge_child, "_PROBE_SECONDS", 0.1)
+    monkeypatch.setattr(judge_child, "_WATCHER_AWAY_SECONDS", 90 if state == "answering" else 0.5)
+    target, exchange, interrupts = Target("prod"), Exchange(tmp_path / "exchange"), []
     exchange.pass_on(Call(Request("rollout", Wishes("x", Selection(), 5), LoopOptions())))
     caller = judge_child.AttachedCaller(exchange, target)
-    with caller.listening(lambda: interrupts.append(1)):
-        deploying = asyncio.create_task(caller.deploy())
-        await asyncio.sleep(0.8)
-        assert exchange.reply(0).may_deploy and not (deploying.done() or interrupts)
-        with Advert(target).posted(Attachment("http://127.0.0.1:1", Secret("x"))):
-            assert "vanished" in (await deploying).failure
-    assert interrupts
+    async with AsyncExitStack() as stack:
+        # A suspended watcher keeps its advert and its port, and answers nothing there.
+        port = stack.enter_context(listener.bind(*ANY_PORT))
+        if state != "stopped":
+            advert = Attachment(listener.origin(port), Secret(TOKEN))
+            stack.enter_context(Advert(target).posted(advert))
+        if state == "answering":
+            app = api.Api({"prod": None}).app(Guard(TOKENS))
+            await stack.enter_async_context(listener.serving(app, port))
+        with caller.listening(lambda: interrupts.append(1)):
+            failure = (await caller.deploy()).failure
+    blamed = "the client has vanished" if state == "answering" else "the watcher was stopped or"
+    assert blamed in failure and interrupts and exchange.reply(0).may_deploy
 
 
 def test_on_a_watcher_its_options_fill_in_and_its_exclusions_hold():

@@ -176,7 +176,8 @@ async def test_a_judge_whose_folder_was_removed_ends_at_once(tmp_path):
         exchange.pass_on(call(1))
         exchange.lock.touch()
         with caller.listening(lambda: interrupts.append(1)):
-            await until(lambda: interrupts)
+            assert "was removed" in (await caller.deploy()).failure
+    assert interrupts
 
 
 async def test_gates_that_come_at_once_are_held_to_the_limit(idle_judges):

@@ -5,7 +5,7 @@ import asyncio
 import json
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,13 +15,16 @@ from meshwatch.cli.judging import Caller, judge_here
 from meshwatch.cli.main import guarded
 from meshwatch.cli.target_options import read_flags
 from meshwatch.cli.terminal import warn
+from meshwatch.engine import clock
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.selection import Selection
+from meshwatch.model.errors import InputError
 from meshwatch.model.facts import AfterDeploy
 from meshwatch.model.records import load, pack
 from meshwatch.model.target import SETTINGS, Target, spell_settings
-from meshwatch.model.text import Secret
+from meshwatch.model.text import Secret, span
 from meshwatch.rollout.request import Request
+from meshwatch.service.client import list_targets
 from meshwatch.service.exchange import SILENCE_SECONDS, Exchange
 from meshwatch.service.judges import Judges
 from meshwatch.store import places
@@ -29,8 +32,9 @@ from meshwatch.store.attachment import Advert
 from meshwatch.wire import pipes
 
 _POLL_SECONDS = 0.1
+_PROBE_SECONDS = 2.0
+"""While no call comes: how often the watcher is asked whether it answers, and how long it has."""
 _WATCHER_AWAY_SECONDS = 900.0
-_VANISHED = "was not heard to end, as the client that ran it has vanished"
 
 
 def judges_for(target: Target, selection: Selection, loop: LoopOptions) -> Judges:
@@ -52,8 +56,7 @@ def judges_for(target: Target, selection: Selection, loop: LoopOptions) -> Judge
 class AttachedCaller(Caller):
     def __init__(self, exchange: Exchange, target: Target) -> None:
         self._exchange, self._advert = exchange, Advert(target)
-        self._outcome: AfterDeploy | None = None
-        self._has_outcome = asyncio.Event()
+        self._outcomes = asyncio.Queue[AfterDeploy]()
         last = exchange.last_call()
         self.has_deployed = last is not None and last[0].deploying
 
@@ -68,34 +71,46 @@ class AttachedCaller(Caller):
 
     async def deploy(self) -> AfterDeploy:
         self._exchange.allow_deploy()
-        await self._has_outcome.wait()
-        assert self._outcome is not None
-        return self._outcome
+        return await self._outcomes.get()
 
     async def _listen(self, on_interrupt: Callable[[], None]) -> None:
-        # Counted in turns, so that our own stall is not taken for the client's silence.
-        stamp, silent, alone = 0, 0.0, 0.0
-        while silent < SILENCE_SECONDS and alone < _WATCHER_AWAY_SECONDS:
-            if self._exchange.is_lost:
-                break
+        why = await self._follow_calls(on_interrupt)
+        warn(f"{why}, so this ends")
+        on_interrupt()
+        self._outcomes.put_nowait(AfterDeploy(f"was not heard to end, as {why}"))
+
+    async def _follow_calls(self, on_interrupt: Callable[[], None]) -> str:
+        """Act on the client's calls, and give the reason once no more can be expected."""
+        stamp, silent = 0, 0.0
+        checked = reachable = clock.now()
+        while not self._exchange.is_lost:
             if (last := self._exchange.last_call()) and last[1] != stamp:
-                (call, stamp), silent, alone = last, 0, 0
+                (call, stamp), silent = last, 0
+                checked = reachable = clock.now()
                 if call.interrupted:
                     on_interrupt()
-                if call.deploy:
-                    self._end_deploy(call.deploy)
-            elif self._advert.read():
-                silent += _POLL_SECONDS
-            else:  # With no watcher, the client has no way to call.
-                silent, alone = 0, alone + _POLL_SECONDS
+                if call.deploy and self._outcomes.empty():
+                    self._outcomes.put_nowait(call.deploy)
+            elif clock.now() > checked + _PROBE_SECONDS:
+                # Calls come through the watcher, so the client is silent only while that answers.
+                # Silence is counted in probes, so that a suspension of this process adds nothing.
+                if await self._watcher_answers():
+                    silent, reachable = silent + _PROBE_SECONDS, clock.now()
+                elif clock.now() > reachable + _WATCHER_AWAY_SECONDS:
+                    return f"the watcher was stopped or suspended for {span(_WATCHER_AWAY_SECONDS)}"
+                else:
+                    silent = 0
+                if silent >= SILENCE_SECONDS:
+                    return f"the client has vanished for {span(SILENCE_SECONDS)}"
+                checked = clock.now()
             await asyncio.sleep(_POLL_SECONDS)
-        warn("the client was silent for too long, so this ends")
-        on_interrupt()
-        self._end_deploy(AfterDeploy(_VANISHED))
+        return "its folder on the watcher's machine was removed"
 
-    def _end_deploy(self, outcome: AfterDeploy) -> None:
-        self._outcome = self._outcome or outcome
-        self._has_outcome.set()
+    async def _watcher_answers(self) -> bool:
+        with suppress(InputError, TimeoutError):
+            if watcher := self._advert.read():
+                return bool(await asyncio.wait_for(list_targets(watcher), _PROBE_SECONDS))
+        return False
 
 
 @click.command("meshwatch")
@@ -105,10 +120,8 @@ def judge(exchange: Exchange) -> None:
         launch = json.load(sys.stdin)
         pipes.adopt(launch["pipes"])
         name, source, settings = launch["target"]
-        target, request = (
-            Target(name, source, **read_flags(settings)),
-            load(Request, launch["request"]),
-        )
+        target = Target(name, source, **read_flags(settings))
+        request = load(Request, launch["request"])
         wishes = request.wishes
         wishes = replace(wishes, selection=replace(wishes.selection, own=target.checks))
         judge_here(replace(request, wishes=wishes), target, AttachedCaller(exchange, target))
