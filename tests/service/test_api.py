@@ -21,6 +21,7 @@ from meshwatch.engine.selection import Selection
 from meshwatch.engine.watchers.codec import encode
 from meshwatch.engine.watchers.local import LocalWatcher
 from meshwatch.model.errors import InputError, Unanswered
+from meshwatch.model.headroom import Headroom, Resource
 from meshwatch.model.target import Target
 from meshwatch.model.text import Secret
 from meshwatch.rollout.plan import Wishes
@@ -28,6 +29,7 @@ from meshwatch.rollout.request import Request
 from meshwatch.service import api, guard, listener
 from meshwatch.service import feed as feeds
 from meshwatch.service.api import Served
+from meshwatch.service.certificate import ServedCertificate
 from meshwatch.service.client import RemoteWatcher, list_targets
 from meshwatch.service.exchange import Call, Exchange
 from meshwatch.service.guard import Guard, Refusal, Role
@@ -35,6 +37,7 @@ from meshwatch.service.keeping import keep_watching
 from meshwatch.store import places
 from meshwatch.store.attachment import Advert, Attachment
 from meshwatch.verdict.decision import Decision
+from tests.mesh.test_headroom import issue
 from tests.network import Balancer
 from tests.service.team import READ_TOKEN, TOKEN, attached, until
 from tests.support import meshwatch, target_of, write_baseline
@@ -49,7 +52,7 @@ async def serve(lab, tmp_path):
     target = target_of(lab, baseline=write_baseline(tmp_path / "baseline.json", c16="pass"))
 
     async def start(tls=None):
-        feed, stopping = feeds.Feed(target), asyncio.Event()
+        feed, stopping = feeds.Feed(target, tls), asyncio.Event()
         listening = Listening(ANY_PORT, ANY_PORT, TOKENS, tls)
         stack.enter_context(listening.bound())
         judges = judge_child.judges_for(target, Selection(only=("c16",)), OPTIONS)
@@ -278,18 +281,46 @@ async def test_each_order_is_on_record_with_who_gave_it(serve):
 
 
 async def test_it_serves_tls_and_picks_up_a_renewed_certificate(serve, tmp_path):
-    def issue(name):
+    def new_ca(name):
         (ca := trustme.CA()).cert_pem.write_to_path(tmp_path / name)
         ca.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "cert")
         return tmp_path / name
 
-    old = issue("old-ca")
-    it = await serve(listener.server_tls(tmp_path / "cert", None))
+    old = new_ca("old-ca")
+    it = await serve(ServedCertificate(tmp_path / "cert", None))
     url = f"https://127.0.0.1:{it.ports['team']}"
     assert await list_targets(Attachment(url, Secret(TOKEN), old)) == ["lab"]
-    assert await list_targets(Attachment(url, Secret(TOKEN), issue("new-ca"))) == ["lab"]
+    assert await list_targets(Attachment(url, Secret(TOKEN), new_ca("new-ca"))) == ["lab"]
     with pytest.raises(Unanswered, match=r"bad certificate.*--watcher-ca"):
         await list_targets(Attachment(url, Secret(TOKEN), old))
+
+
+async def test_its_own_certificate_is_warned_of_until_a_renewal_is_served(tmp_path, monkeypatch):
+    ca, now = trustme.CA(), [0.0]
+    monkeypatch.setattr(clock, "now", lambda: now[0])
+    file = issue(ca, tmp_path / "cert", days_left=2)
+    feed = feeds.Feed(Target("prod"), ServedCertificate(file, None))
+    disk = Headroom(Resource.STORAGE, "disk", True, "nearly full")
+
+    async def batches():
+        yield [events.Started(feed.target.info)]
+        [warning] = feed.board.warnings.values()
+        assert warning.startswith("the watcher's own certificate expires in 4")
+        yield [events.HeadroomMeasured((disk,))]
+        assert list(feed.board.warnings.values()) == ["nearly full", warning]
+
+        issue(ca, file, days_left=90)
+        whole = file.read_text()
+        file.write_text(whole[whole.index("-----BEGIN CERTIFICATE") :])  # Without its key.
+        now[0] += 3600
+        yield []
+        assert len(feed.board.warnings) == 2
+        file.write_text(whole)
+        now[0] += 3600
+        yield []
+
+    await feed.follow(SimpleNamespace(events=batches))
+    assert [it.low for it in feed.board.headroom] == [True, False]
 
 
 @pytest.mark.parametrize("state", ["answering", "suspended", "stopped"])

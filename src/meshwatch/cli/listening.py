@@ -2,7 +2,6 @@
 
 import secrets
 import socket
-import ssl
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
@@ -17,8 +16,9 @@ from meshwatch.cli.terminal import warn
 from meshwatch.model.addresses import is_loopback_host
 from meshwatch.model.text import Secret
 from meshwatch.service.api import Api, Served
+from meshwatch.service.certificate import ServedCertificate
 from meshwatch.service.guard import Guard, Role
-from meshwatch.service.listener import bind, origin, server_tls, serving
+from meshwatch.service.listener import bind, origin, serving
 from meshwatch.store.attachment import Advert, Attachment
 from meshwatch.wire.serving import LOOPBACK
 
@@ -31,7 +31,7 @@ class Listening:
     team: Address | None
     metrics: Address | None
     tokens: dict[Role, Secret]
-    tls: ssl.SSLContext | None
+    certificate: ServedCertificate | None
     _sockets: dict[str, socket.socket] = field(default_factory=dict)
 
     @contextmanager
@@ -57,9 +57,9 @@ class Listening:
                 await stack.enter_async_context(serving(api.app(Guard({}), watcher=False), metrics))
                 warn(f"metrics on {origin(metrics)}/metrics")
             if team := self._sockets.get("team"):
-                app = api.app(Guard(self.tokens))
-                await stack.enter_async_context(serving(app, team, self.tls))
-                warn(f"listening on {origin(team, tls=bool(self.tls))}")
+                tls = self.certificate.context if self.certificate else None
+                await stack.enter_async_context(serving(api.app(Guard(self.tokens)), team, tls))
+                warn(f"listening on {origin(team, tls=bool(tls))}")
             yield
 
 
@@ -107,7 +107,7 @@ def _gather(given: dict[str, Any]) -> Listening:
     tokens = {role: read_watcher_token(file) for role, file in files.items() if file}
     if len({it.reveal() for it in tokens.values()}) < len(tokens):
         raise click.UsageError("the two tokens are the same, so a reader could give orders")
-    tls = server_tls(certificate, key) if certificate else None
+    tls = ServedCertificate(certificate, key) if certificate else None
     return Listening(team, None if team == metrics and team[1] else metrics, tokens, tls)
 
 

@@ -89,7 +89,7 @@ def command(
                 if where.others
                 else partial(LocalWatcher, *plan)
             )
-            feed = Feed(target)
+            feed = Feed(target, listening.certificate)
             feed.listeners.append(_printer(form, target.name if where.others else ""))
             watches.append((Served(feed, judges_for(target, chosen, loop)), start))
             if notifier := notify.notifier(target, loop.settle, feed.verdict, feed.tell):

@@ -15,6 +15,7 @@ from meshwatch.engine.watchers.backlog import subject_of
 from meshwatch.engine.watchers.codec import encode
 from meshwatch.model.errors import InputError
 from meshwatch.model.target import Target
+from meshwatch.service.certificate import ServedCertificate
 from meshwatch.verdict.freshness import as_it_stands
 
 _KEPT_BYTES = 16 * 1024 * 1024
@@ -23,8 +24,9 @@ _KEPT_BYTES = 16 * 1024 * 1024
 class Feed:
     """A reader holds only a position in it, so a slow one costs nothing and delays nobody."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, certificate: ServedCertificate | None = None) -> None:
+        """The expiry of `certificate` is added to the headroom that the watcher measures."""
+        self.target, self._certificate = target, certificate
         self.listeners: list[Callable[[Event], None]] = []
         self.heard_at = -math.inf
         self._woke_at = -math.inf
@@ -54,7 +56,7 @@ class Feed:
                 if self._watcher is None:
                     self._watcher = watcher
                     self._begin()
-                self._take(batch)
+                self._take([*batch, *self._own_headroom(batch)])
         finally:
             self._watcher, self._has_ended = None, True
             self._wake()
@@ -92,6 +94,14 @@ class Feed:
         self._batches: deque[bytes] = deque()
         self._latest: dict[Hashable, Event] = {}
         self._quiet_after, self._has_ended = math.inf, False
+
+    def _own_headroom(self, batch: Sequence[Event]) -> list[Event]:
+        """Each `HeadroomMeasured` replaces the whole list, so ours repeats the watcher's latest."""
+        measured = (it for it in reversed(batch) if isinstance(it, events.HeadroomMeasured))
+        latest = next((it.headroom for it in measured), self.board.headroom)
+        if self._certificate is None or (own := self._certificate.headroom()) in latest:
+            return []
+        return [events.HeadroomMeasured((*(it for it in latest if it.key != own.key), own))]
 
     def _wake(self) -> None:
         self._news.set()

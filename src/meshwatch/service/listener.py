@@ -4,8 +4,7 @@ import asyncio
 import socket
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from pathlib import Path
+from contextlib import asynccontextmanager
 
 from aiohttp import web
 
@@ -30,31 +29,6 @@ def bind(host: str, port: int) -> socket.socket:
 def origin(listener: socket.socket, *, tls: bool = False) -> str:
     host, port = listener.getsockname()[:2]
     return f"http{'s' * tls}://{f'[{host}]' if ':' in host else host}:{port}"
-
-
-def server_tls(certificate: Path, key: Path | None) -> ssl.SSLContext:
-    """It reads the files again for each connection, so that a renewed certificate is picked up."""
-
-    def load() -> ssl.SSLContext:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(certificate, key, password="")
-        return context
-
-    latest: list[ssl.SSLContext] = []
-
-    def renew(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
-        with suppress(OSError):  # In the midst of a renewal, the last good pair stays.
-            latest[:] = [load()]
-        connection.context = latest[0] if latest else first
-
-    try:
-        first = load()
-    except OSError as error:
-        why = "it is not PEM, or its key is missing, encrypted or another certificate's"
-        why = why if isinstance(error, ssl.SSLError) else str(error.strerror)
-        raise InputError(f"cannot serve the certificate {certificate}: {why}") from None
-    first.sni_callback = renew
-    return first
 
 
 @asynccontextmanager

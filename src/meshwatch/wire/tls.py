@@ -47,19 +47,20 @@ class Trust(ssl.SSLContext):
                     self.load_verify_locations(cadata=file.read(MAX_PEM_BYTES))
         except (OSError, ValueError, TypeError) as error:
             raise InputError(f"cannot use the CA file {ca}: {_why(error)}") from None
-        try:
-            if certificate:
-                # Tried aside, since a failure would spoil the one in use. The empty password
-                # keeps an encrypted key from prompting on the terminal.
-                for context in ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), self:
-                    context.load_cert_chain(
-                        rereadable(certificate), key and rereadable(key), password=""
-                    )
-        except OSError as error:
-            raise InputError(
-                f"cannot use the client certificate {certificate}: {_why(error)}"
-            ) from None
+        if certificate:
+            # First on a spare context, since a failure would spoil the one in use.
+            for context in ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), self:
+                load_certificate(context, certificate, key, "the client certificate")
         self._loaded = stamps
+
+
+def load_certificate(context: ssl.SSLContext, file: Path, key: Path | None, what: str) -> None:
+    """Raises InputError, which calls the certificate `what`."""
+    try:
+        # The empty password keeps an encrypted key from prompting on the terminal.
+        context.load_cert_chain(rereadable(file), key and rereadable(key), password="")
+    except OSError as error:
+        raise InputError(f"cannot use {what} {file}: {_why(error)}") from None
 
 
 def tls_context(target: Target) -> ssl.SSLContext | None:

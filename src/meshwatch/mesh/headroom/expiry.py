@@ -97,10 +97,15 @@ async def _of_site(session: Session, origin: str) -> Headroom:
 
 
 def _of_file(path: Path) -> Headroom:
-    with suppress(InputError, OSError, ValueError):
-        pem = read_bytes(path).decode("ascii", "ignore")
-        return _of_chain("cert_file", validities(pem), "our client certificate")
+    with suppress(InputError, OSError):
+        return of_pem("cert_file", read_bytes(path), "our client certificate")
     return Headroom(Resource.CERTIFICATE, "cert_file", None, f"{path} cannot be read")
+
+
+def of_pem(subject: str, pem: bytes, name: str) -> Headroom:
+    with suppress(ValueError):
+        return _of_chain(subject, validities(pem.decode("ascii", "ignore")), name)
+    return Headroom(Resource.CERTIFICATE, subject, None, f"{name} cannot be read")
 
 
 def _of_chain(subject: str, chain: list[Validity], name: str = "") -> Headroom:
