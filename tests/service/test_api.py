@@ -250,14 +250,14 @@ async def test_a_reader_that_was_cut_off_misses_and_repeats_nothing(serve, monke
         working, proxy.urls = proxy.urls, ["http://127.0.0.1:1"]
         proxy.cut()
         count = len(runs(heard))
-        await until(lambda: len(runs(heard)) > count + 2 and remote.trouble)
+        await until(lambda: len(runs(heard)) > count + 2)
         proxy.urls = working
         await until(lambda: runs(told)[-1] > runs(heard)[count + 2])
 
     proxy = Balancer([f"http://127.0.0.1:{it.ports['team']}"])
     async with (
         proxy.listening() as url,
-        attached(remote := RemoteWatcher(Attachment(url, Secret(TOKEN)))) as (board, told),
+        attached(RemoteWatcher(Attachment(url, Secret(TOKEN)))) as (board, told),
     ):
         await until(lambda: runs(told))
         await cut_off_for_a_while()

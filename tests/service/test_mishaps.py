@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,11 +18,11 @@ from meshwatch.model.errors import InputError
 from meshwatch.model.target import Target
 from meshwatch.rollout.plan import Wishes
 from meshwatch.rollout.request import Request
-from meshwatch.service import judges, keeping
+from meshwatch.service import api, judges, keeping
 from meshwatch.service.api import Served
 from meshwatch.service.exchange import Call, Exchange
 from meshwatch.service.feed import Feed
-from meshwatch.service.guard import Refusal
+from meshwatch.service.guard import Refusal, Role
 from meshwatch.service.promotion import Promotions
 from meshwatch.store import places
 from meshwatch.store.history import existing_history
@@ -108,6 +109,16 @@ async def test_costly_questions_get_a_share_of_the_time_and_cheap_ones_pass_them
     assert (before := scripted.now) > 400
     await served.answer(questions.LatestMarkers(1))
     assert scripted.now == before
+
+
+async def test_questions_that_come_at_once_are_held_to_the_limit(scripted):
+    scripted.ask = lambda question: asyncio.sleep(0)
+    routes = api.Api({"prod": Served(scripted.feed, None)})
+    asked = api.Asked(SimpleNamespace(query={}), Role.READER, {"@": "BundleText"})
+    for _ in range(2):  # The second burst finds every place free again.
+        burst = (routes._question(asked) for _ in range(api.MOST_QUESTIONS + 3))
+        answers = await asyncio.gather(*burst, return_exceptions=True)
+        assert [it.status for it in answers] == [200] * api.MOST_QUESTIONS + [429] * 3
 
 
 async def test_a_watcher_that_loses_its_data_folder_holds_and_hands_on_its_red(lab, tmp_path):

@@ -36,29 +36,28 @@ MOST_STREAMS, MOST_QUESTIONS = 100, 16
 _BODY_SECONDS, _STALL_SECONDS, _MARK_SECONDS = 5.0, 30.0, 8.0
 
 
-@dataclass
 class Served:
-    feed: Feed
-    judges: Judges
+    """One target, and all that the routes keep for it."""
 
-    def __post_init__(self) -> None:
-        self.promotions = Promotions(self.feed)
-        self.one_question = asyncio.Lock()
-        """A question may take the processor from the checks, so they are answered in turn."""
+    def __init__(self, feed: Feed, judges: Judges) -> None:
+        self.feed, self.judges, self.promotions = feed, judges, Promotions(feed)
         self.questions = Counter[Role]()
-        self.one_of_a_kind = defaultdict[str, asyncio.Lock](asyncio.Lock)
-        self.work = Allowance.of_work()
-        """By kind, so that costly questions wait and the others pass them."""
+        """How many are waiting or being answered."""
+        # Questions take CPU time from the checks. So they are answered one at a time, and each
+        # kind has a budget of its own, which lets cheap ones overtake costly ones.
+        self._one_question = asyncio.Lock()
+        self._one_of_a_kind = defaultdict[str, asyncio.Lock](asyncio.Lock)
+        self._work = Allowance.of_work()
 
     async def answer(self, question: Question[Any]) -> bytes:
-        async with self.one_of_a_kind[kind := type(question).__name__]:
-            await asyncio.sleep(self.work.wait(kind))
-            async with self.one_question:
+        async with self._one_of_a_kind[kind := type(question).__name__]:
+            await asyncio.sleep(self._work.wait(kind))
+            async with self._one_question:
                 began = clock.now()
                 try:
                     return await asyncio.to_thread(encode, await self.feed.watcher.ask(question))
                 finally:
-                    self.work.use(kind, clock.now() - began)
+                    self._work.use(kind, clock.now() - began)
 
 
 @dataclass(frozen=True)
@@ -188,16 +187,11 @@ class Api:
         served, question = self._target(asked), _read(partial(_one_of, AnyQuestion), asked.body)
         if served.questions[asked.role] >= MOST_QUESTIONS:
             raise Refusal(429, f"{MOST_QUESTIONS} questions are waiting already")
-
-        async def answer() -> bytes:
-            served.questions[asked.role] += 1
-            try:
-                return await served.answer(question)
-            finally:
-                served.questions[asked.role] -= 1
-
-        # Its thread works on though the client hangs up, so it keeps its turn until it has ended.
-        return _json(await asyncio.shield(answer()))
+        served.questions[asked.role] += 1
+        answering = asyncio.create_task(served.answer(question))
+        answering.add_done_callback(lambda _: served.questions.subtract([asked.role]))
+        # Its thread cannot be cancelled, so it must keep its turn even if the client hangs up.
+        return _json(await asyncio.shield(answering))
 
     async def _order(self, asked: Asked) -> web.Response:
         """A marker is answered once the verdict has taken it in, with its `Marked` event."""

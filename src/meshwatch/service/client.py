@@ -29,7 +29,7 @@ from meshwatch.wire.tls import tls_context
 
 T = TypeVar("T")
 WHO_HEADER = "Meshwatch-User"
-PATIENCE_SECONDS = 10.0
+_WAIT_SECONDS = 10.0
 _SLOWEST_ANSWER = 120.0  # A bundle of a full history.
 _RETRY_SECONDS = 1.0
 _LONGEST_FRAME = 2**27
@@ -57,8 +57,6 @@ class RemoteWatcher:
         """`target` may be left out if the watcher has only one. `find` says where a watcher that
         has gone away is now."""
         self.attachment, self._target, self._find = attachment, target, find
-        self.trouble: str | None = None
-        """Why no events are coming just now."""
         self._tls: ssl.SSLContext | bool = tls_context(Target(ca_file=attachment.ca_file)) or True
         self._last_id = ""
         self._closed = False
@@ -69,29 +67,27 @@ class RemoteWatcher:
         while not self._closed:
             try:
                 async for batch in self._stream():
-                    self.trouble = None
                     yield batch
-            except Unanswered as error:
+            except Unanswered:
                 if not self._last_id:
                     raise
-                self.trouble = str(error)
                 await asyncio.sleep(_RETRY_SECONDS)
                 if found := await asyncio.to_thread(self._find):
                     self.attachment = found
 
     async def ask(self, question: Question[T]) -> T:
-        answer = await self.call("POST", "questions", question, patience=_SLOWEST_ANSWER)
-        return cast(T, self.decode(answer_reader(question), answer))
+        read: Callable[[Any], T] = answer_reader(question)
+        return await self.call("questions", read, question, _SLOWEST_ANSWER)
 
     async def order(self, order: Order, by: str = "") -> None:
-        await self.call("POST", "orders", order)
+        """The watcher works out `by` for itself."""
+        await self.call("orders", lambda _: None, order)
 
     async def mark(self, text: str) -> Marked:
-        answer = await self.call("POST", "orders", Mark(text))
-        return cast(Marked, self.decode(reader(Marked), answer))
+        return cast(Marked, await self.call("orders", reader(Marked), Mark(text)))
 
     async def standing(self) -> Standing:
-        return cast(Standing, self.decode(reader(Standing), await self.call("GET", "standing")))
+        return cast(Standing, await self.call("standing", reader(Standing)))
 
     def close(self) -> bool:
         """The watcher itself goes on."""
@@ -99,14 +95,15 @@ class RemoteWatcher:
         return True
 
     async def call(
-        self, method: str, route: str, body: object = None, patience: float = PATIENCE_SECONDS
-    ) -> Any:
-        async with self._request(method, route, body, patience) as response:
-            return self.decode(json.loads, await response.read())
+        self, route: str, read: Callable[[Any], T], body: object = None, wait: float = _WAIT_SECONDS
+    ) -> T:
+        """A POST if there is a `body`, or else a GET. `read` gets the answer's parsed JSON."""
+        async with self._request(route, body, wait) as response:
+            return self._decode(read, await response.read())
 
-    def decode(self, read: Any, value: object) -> Any:
+    def _decode(self, read: Callable[[Any], T], data: bytes) -> T:
         try:
-            return read(value)
+            return read(json.loads(data))
         except (AttributeError, KeyError, TypeError, ValueError):
             raise InputError(
                 f"the answer from {self.attachment.url} cannot be read; see that it is a watcher, "
@@ -116,13 +113,13 @@ class RemoteWatcher:
     async def _stream(self) -> AsyncIterator[Sequence[Event]]:
         read, ahead, id = reader(Frame), math.inf, ""
         silence = 2 * HEARTBEAT_SECONDS[True]
-        async with self._request("GET", "events", None, silence) as response:
+        async with self._request("events", None, silence) as response:
             while (line := await response.content.readline()).endswith(b"\n"):
                 field, _, value = line.partition(b": ")
                 if field == b"id":
                     id = value.decode().strip()
                 elif field == b"data":
-                    frame: Frame = self.decode(lambda it: read(json.loads(it)), value)
+                    frame: Frame = self._decode(read, value)
                     ahead = min(ahead, clock.now() - frame.now)  # By the quickest frame so far.
                     # What has waited in a buffer, as while we slept, is no news of the present.
                     if clock.now() - frame.now - ahead > _LATE_SECONDS or self._closed:
@@ -133,7 +130,7 @@ class RemoteWatcher:
 
     @asynccontextmanager
     async def _request(
-        self, method: str, route: str, body: object, patience: float
+        self, route: str, body: object, wait: float
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         url = self.attachment.url
         headers = {
@@ -141,12 +138,12 @@ class RemoteWatcher:
             WHO_HEADER: who().encode("ascii", "backslashreplace").decode(),
             **({"Last-Event-ID": self._last_id} if route == "events" else {}),
         }
-        timeout = aiohttp.ClientTimeout(connect=PATIENCE_SECONDS, sock_read=patience)
+        timeout = aiohttp.ClientTimeout(connect=_WAIT_SECONDS, sock_read=wait)
         try:
             async with (
                 aiohttp.ClientSession(timeout=timeout, read_bufsize=_LONGEST_FRAME) as http,
                 http.request(
-                    method,
+                    "GET" if body is None else "POST",
                     f"{reveal(url)}/v1/{route}",
                     params={} if self._target is None else {"target": self._target},
                     data=None if body is None else encode(body),
@@ -165,9 +162,7 @@ class RemoteWatcher:
 
 
 async def list_targets(attachment: Attachment) -> list[str]:
-    watcher = RemoteWatcher(attachment)
-    answer = await watcher.call("GET", "targets")
-    return cast(list[str], watcher.decode(lambda it: list(map(str, it["targets"])), answer))
+    return await RemoteWatcher(attachment).call("targets", lambda it: [*map(str, it["targets"])])
 
 
 async def _refusal(url: str, response: aiohttp.ClientResponse) -> InputError:

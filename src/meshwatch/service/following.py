@@ -75,14 +75,12 @@ class Following:
         """None if it was cut short, to tell the watcher something new at once."""
         self._changed.clear()
         answered = asyncio.Event()
-        calling = asyncio.create_task(self._watcher.call("POST", "judge", self.call))
+        read: Callable[[object], Reply] = partial(load, Reply)
+        calling = asyncio.create_task(self._watcher.call("judge", read, self.call))
         calling.add_done_callback(lambda _: answered.set())
         try:
             await first_of(answered, self._changed, within=None)
-            if not calling.done():
-                return None
-            reply: Reply = self._watcher.decode(partial(load, Reply), calling.result())
-            return reply
+            return calling.result() if calling.done() else None
         finally:
             await end_tasks([calling])
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 from meshwatch.engine.events import NOTIFYING, Event, Notice, Started, Verdict
 from meshwatch.model.errors import InputError
+from meshwatch.model.records import pack
 from meshwatch.model.target import Target
 from meshwatch.model.text import span
 from meshwatch.service.notifications.announcer import REMIND_SECONDS, Announcer, Told
@@ -99,7 +100,7 @@ class Notifier:
             if self._unreadable or (outbox := self._outbox) == self._stored:
                 return
             try:
-                await asyncio.to_thread(write_atomically, self._path, outbox.text(), private=True)
+                await asyncio.to_thread(write_atomically, self._path, pack(outbox), private=True)
             except InputError as error:
                 self._report("outbox", f"{error}; {_RISK}")
             else:

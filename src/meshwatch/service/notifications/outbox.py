@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from meshwatch.model.errors import InputError
-from meshwatch.model.records import BadRecord, load, pack
+from meshwatch.model.records import BadRecord, load
 from meshwatch.protocol.jsontext import dig
 from meshwatch.service.notifications.announcer import Told
 from meshwatch.service.notifications.notification import Notification, Occasion
@@ -53,9 +53,6 @@ class Outbox:
     def owed_to(self, receivers: set[str]) -> "Outbox":
         letters = (it for it in self.letters if not receivers <= {*it.taken_by})
         return replace(self, letters=tuple(letters))
-
-    def text(self) -> str:
-        return pack(self)
 
 
 def read_outbox(path: Path, now: float) -> Outbox:
