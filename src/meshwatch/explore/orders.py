@@ -14,7 +14,7 @@ from meshwatch.explore.steps import Answer, Call
 
 MOST_WRITES_AT_ONCE = 3
 # Past this many orders a sequence can no longer be judged quickly, and ends.
-_MOST_ORDERS = 100
+MOST_ORDERS = 200
 
 Exchange = tuple[Call, Answer]
 
@@ -28,7 +28,8 @@ class Objection:
 
 
 class TooManyOrders(Exception):
-    pass
+    def __str__(self) -> str:
+        return "room for the orders that overlapping calls may have taken"
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Orders:
             objections = [it for it in tried if isinstance(it, Objection)]
             # An order that got as far as the reads is the likelier one.
             return min(objections, key=lambda it: self._view(it.call) is None)
-        if len(fitting) > _MOST_ORDERS:
+        if len(fitting) > MOST_ORDERS:
             raise TooManyOrders
         self._asked += [call for call, _ in reads]
         self._orders = sorted(fitting, key=lambda it: len(it.behind))

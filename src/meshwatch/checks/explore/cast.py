@@ -1,17 +1,20 @@
 """The keys and names that play a sequence's roles, and what each key may still spend."""
 
-import asyncio
 import re
+import time
 import uuid
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from meshwatch.agent.client import Client
 from meshwatch.checks.context import Context
-from meshwatch.explore.steps import PLACEHOLDER, STRANGER, Sequence, calls_in
+from meshwatch.explore.steps import MOST_AT_ONCE, PLACEHOLDER, STRANGER, Sequence, calls_in
 from meshwatch.model.check_info import CALLS_A_MINUTE, MOST_CALLS_A_KEY, Quota
+from meshwatch.protocol.dialect import Dialect
+from meshwatch.protocol.jsontext import Json
 from meshwatch.protocol.keys import KeyPair
+from meshwatch.wire.errors import Throttled
 from meshwatch.wire.link import Link
 
 # For a key's clean-up, and for a call that is too large for the evidence to name its sender.
@@ -20,11 +23,13 @@ _SPARE = 2
 _RATE_WINDOW, _LAB_WINDOW = 60, 2
 _COPIES_A_CALL = 8
 _MOST_BYTES = 5 * 2**20
+# A run makes no call after this much of its deadline, which a slow mesh must not run into.
+_DEADLINE_SHARE = 0.8
 LEASED = ("a", "b", "c", "d")
 
 
-class OutOfCalls(Exception):
-    pass
+class OutOfBudget(Exception):
+    """The run may make no further call. The message names what is used up."""
 
 
 class Cast:
@@ -33,9 +38,11 @@ class Cast:
         self.leased = [ctx.identity() for _ in range(keys)]
         self.calls = 0
         self.most_calls = calls
-        self.waits = False
-        """A key that has spent its minute's calls waits for the next minute."""
+        self.until = time.monotonic() + _DEADLINE_SHARE * ctx.check.deadline
+        self.waits = True
+        """Whether a key that has reached the mesh's rate limit waits for the next minute."""
         self._ctx = ctx
+        self._calls_a_stranger = MOST_CALLS_A_KEY
         self._spent: Counter[str] = Counter()
         self._before = {it.public: self._spent_lately(it) for it in self.leased}
         self._keys: dict[str, KeyPair] = {}
@@ -71,8 +78,8 @@ class Cast:
         return self._ctx.node(self.unfill(public).removeprefix("<node:").removesuffix(">"))
 
     async def caller(self, role: str) -> Client:
-        """The role's client, for one call to a service. Raises OutOfCalls."""
-        if role == STRANGER and self._spent[self.key(role).public] >= MOST_CALLS_A_KEY:
+        """The role's client, for one call to a service. Raises OutOfBudget."""
+        if role == STRANGER and self._spent[self.key(role).public] >= self._calls_a_stranger:
             del self._keys[role]  # This one is nobody in particular.
         return await self.charged(self.key(role))
 
@@ -87,18 +94,31 @@ class Cast:
         """Like `caller`, for any key."""
         self._require_room()
         if self._spent[key.public] + self._before.get(key.public, 0) >= CALLS_A_MINUTE - _SPARE:
-            if not self.waits:
-                raise OutOfCalls
-            await asyncio.sleep(_LAB_WINDOW if self._ctx.target.lab_unpaced else _RATE_WINDOW)
-            self._spent.clear()
-            self._before.clear()
+            await self._wait_for_next_window()
         self.calls += 1
         self._spent[key.public] += 1
-        return Client(self.link, key, self._ctx.dialect)
+        return _RetryingClient(self.link, key, self._ctx.dialect, self._wait_out)
+
+    async def _wait_out(self, refusal: Throttled) -> None:
+        """The mesh's rate limit is lower than the usual one, which we keep to."""
+        if self.calls == 1:
+            raise refusal  # Not our doing, so the whole run is better tried later.
+        self._calls_a_stranger = MOST_AT_ONCE
+        await self._wait_for_next_window(refusal.retry_after or 0)
+
+    async def _wait_for_next_window(self, at_least: float = 0) -> None:
+        seconds = max(at_least, _LAB_WINDOW if self._ctx.target.lab_unpaced else _RATE_WINDOW)
+        if not self.waits or time.monotonic() + seconds > self.until:
+            raise OutOfBudget("time to wait for the mesh's rate limit")
+        await self._ctx.grace(seconds, "the mesh's rate limit")
+        self._spent.clear()
+        self._before.clear()
 
     def _require_room(self) -> None:
+        if time.monotonic() > self.until:
+            raise OutOfBudget("time")
         if self.calls >= self.most_calls or self._ctx.tap.sent_bytes > _MOST_BYTES:
-            raise OutOfCalls
+            raise OutOfBudget("calls")
 
     def fill(self, value: Any) -> Any:
         return _each_text(value, lambda text: PLACEHOLDER.sub(self._value_of, text))
@@ -125,6 +145,27 @@ class Cast:
     def _spent_lately(self, key: KeyPair) -> int:
         standing = self._ctx.session.keyring.spending(key)
         return sum(it.amount for it in standing if it.quota == Quota.SERVICE)
+
+
+class _RetryingClient(Client):
+    """Repeats a call that drew RATE_LIMITED, once. The refused call has changed nothing."""
+
+    def __init__(
+        self,
+        link: Link,
+        key: KeyPair,
+        dialect: Dialect,
+        wait: Callable[[Throttled], Awaitable[None]],
+    ) -> None:
+        super().__init__(link, key, dialect)
+        self._wait = wait
+
+    async def call(self, subject: str, payload: Any, kind: str = "request", **members: Any) -> Json:
+        try:
+            return await super().call(subject, payload, kind, **members)
+        except Throttled as refusal:
+            await self._wait(refusal)
+        return await super().call(subject, payload, kind, **members)
 
 
 def _each_text(value: Any, change: Callable[[str], str]) -> Any:

@@ -18,7 +18,9 @@ from meshwatch.wire.errors import Silence
 
 RESERVE = 150
 """Calls beyond a run's usual ones: for kept findings, for asking again, and for shrinking."""
-DEADLINE = 90
+DEADLINE = 300
+"""Enough for the whole fixed part on a mesh that takes a second over each answer."""
+_OVER_A_LIMIT = ("QUOTA_EXCEEDED", "PAYLOAD_TOO_LARGE", "CONTEXT_TOO_LARGE")
 
 
 class Driver(ABC):
@@ -31,6 +33,10 @@ class Driver(ABC):
     def cost(self, steps: Sequence) -> int:
         """The calls that a sequence takes on a sound mesh."""
         return sum(map(len, steps))
+
+    def declined(self, call: Call, answer: Answer) -> str | None:
+        """What the mesh answered, if that lawfully put the call off, so that it tested nothing."""
+        return answer.error if answer.error in _OVER_A_LIMIT else None
 
     @abstractmethod
     async def reset(self) -> None:

@@ -1,11 +1,9 @@
 """A finding in the run that met it: repeated, shrunk, and told as steps of the check."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from meshwatch.checks.context import Context
-from meshwatch.checks.explore.cast import OutOfCalls
 from meshwatch.checks.explore.trial import Stage, Trial
 from meshwatch.explore import story
 from meshwatch.explore.finding import Finding
@@ -28,13 +26,11 @@ class Found:
     def was_slow(self) -> bool:
         return bool(self.trial.stale or self.trial.silence)
 
-    async def shrink(self, stage: Stage, is_lawful: Callable[[Call], bool], until: float) -> None:
-        """Raises OutOfCalls when the calls or the time are spent, and keeps what it has reached."""
+    async def shrink(self, stage: Stage, is_lawful: Callable[[Call], bool]) -> None:
+        """Raises OutOfBudget when calls or time are used up, and keeps what it has reached."""
         from meshwatch.explore.search import Shrinking  # Slow to import.
 
         async def fails(steps: Sequence, *, hasty: bool = True) -> bool:
-            if time.monotonic() > until:
-                raise OutOfCalls
             try:
                 return self._take(steps, await stage.play(steps, hasty=hasty))
             except TooManyOrders:

@@ -32,6 +32,10 @@ class MailboxDriver(Driver):
         self._registered: dict[str, KeyPair] | None = None
         self._sent: dict[str, tuple[str, Json]] = {}
 
+    def declined(self, call: Call, answer: Answer) -> str | None:
+        """The model allows an empty batch, since the newest mail may not be stored yet."""
+        return "no mail" if call.op == "collect" and not answer.value else None
+
     async def reset(self) -> None:
         if self._registered is None:  # A key is reused, so a crash may have left it a mailbox.
             for key in self.cast.leased:

@@ -1,6 +1,7 @@
 """One sequence, run once against the mesh and its model."""
 
 import asyncio
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from meshwatch.checks.explore.driver import Driver, NotNow
@@ -49,9 +50,11 @@ class Stage:
         self._now = asyncio.get_running_loop().time
         self._written = self._lag = 0.0
         """When the last write was answered, and how long reads have lately taken to show one."""
+        self.declined: defaultdict[str, list[str | None]] = defaultdict(list)
+        """By operation, `Driver.declined` of each call so far."""
 
     async def play(self, steps: Sequence, *, hasty: bool = False) -> Trial:
-        """It ends at the first disagreement. Raises OutOfCalls and TooManyOrders.
+        """It ends at the first disagreement. Raises OutOfBudget and TooManyOrders.
 
         hasty: wait only a little longer than the mesh has been seen to lag
         """
@@ -80,14 +83,16 @@ class Stage:
             await self._ctx.pause_until(self._written + self._lag, "a write to show")
             self._lag *= _LAG_DECAY
         trial.objection = orders.take(await self._ask(step, trial, orders))
-        began, pause = self._now(), _FIRST_PAUSE
+        began, pause, waited = self._now(), _FIRST_PAUSE, 0.0
         if not only_reads:
             self._written = began
         while not trial.objection and (behind := orders.behind()):
-            if self._now() - began >= patience:
+            # By when the read was sent: its answer may have been slow, or held up by another's.
+            if waited >= patience:
                 trial.objection, trial.stale = behind[0], patience
                 return
-            await self._ctx.pause_until(began + min(pause, patience), "a write to show")
+            waited = min(max(pause, self._now() - began), patience)
+            await self._ctx.pause_until(began + waited, "a write to show")
             pause, lag = pause * _PAUSE_GROWTH, self._now() - self._written
             trial.objection = orders.take(
                 await self._ask(tuple(it.call for it in behind), trial, orders)
@@ -102,6 +107,7 @@ class Stage:
                 wrong = orders.latest.judge(call, silence.answer)
                 silence.rule = wrong.rule if wrong else None
                 raise
+            self.declined[call.op].append(self._driver.declined(call, answer))
             answer = replace(answer, value=self._cast.unfill(answer.value))
             shown = trial.played[-1].exchanges
             shown[:] = [(it, answer if it is call else old) for it, old in shown]
