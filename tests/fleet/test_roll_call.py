@@ -106,9 +106,7 @@ async def test_private_agents_are_seen_without_a_call_on_the_operators_key(setti
         assert caller.coverage().state is State.SHOWN
         await caller.take(in_full=False)
         assert caller.call.calls == 1
-        assert (
-            lab.service_calls and not lab.service_calls[lab.part(MonitorCredential).identity.public]
-        )
+        assert list(+lab.service_calls) == ["others"]
 
 
 async def test_no_check_spends_the_limit_of_an_identity_that_is_a_real_agent(lab):

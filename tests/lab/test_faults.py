@@ -1,6 +1,8 @@
 """How faults are switched on a running lab, and how they are listed."""
 
 import json
+from collections import Counter
+from functools import cached_property
 
 import pytest
 from click.testing import CliRunner
@@ -75,3 +77,21 @@ def test_no_words_list_all_and_words_that_match_nothing_are_an_error():
     assert matching_faults([]) == list(all_faults().values())
     with pytest.raises(InputError, match="no fault matches 'presence zebra'"):
         matching_faults(["presence", "zebra"])
+
+
+def test_faults_that_are_on_together_do_not_share_their_state():
+    kinds = {kind: of for it in all_faults().values() for kind, of in it.effects.mixins.items()}
+    names = Counter(
+        (of, name)
+        for kind, of in kinds.items()
+        for name, member in vars(kind).items()
+        if isinstance(member, cached_property)
+    )
+    assert [it for it, uses in names.items() if uses > 1] == []
+
+
+async def test_the_lab_keeps_no_count_for_each_key_that_calls(lab):
+    await registered(lab)
+    before = set(lab.service_calls)
+    await registered(lab)
+    assert set(lab.service_calls) == before

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from meshwatch.lab.hooks import PartHooks
 from meshwatch.lab.intake import Intake
@@ -34,6 +34,8 @@ class Service(Part):
     """A part that answers signed envelopes, as the real services do."""
 
     running = True
+    part_of: ClassVar[type["Service"] | None] = None
+    """The service that it belongs to on the wire, and whose key it signs with."""
 
     def __init__(self, lab: Lab) -> None:
         super().__init__(lab)
@@ -41,13 +43,19 @@ class Service(Part):
         self._intake = Intake(lab.switchboard, lab.dialect, self.key.public)
         self._listening = False
 
+    async def start(self) -> None:
+        if self.part_of:
+            self.key = self.lab.part(self.part_of).key
+        await super().start()
+
     def handlers(self) -> dict[str, Handler]:
         """By subject. A handler gets a verified request and gives the answer's payload, gives
         None to stay silent, or raises ProtocolError."""
         return {}
 
     def observers(self) -> dict[str, Observer]:
-        """By subject: traffic that it reads as it comes, unverified and unanswered."""
+        """By subject: traffic that it reads as it comes, unverified and unanswered. An observer
+        may raise ProtocolError to drop a message."""
         return {}
 
     async def refresh(self) -> None:
@@ -119,7 +127,9 @@ class Service(Part):
     async def serve(self, handler: Handler, request: Json, delivery: Delivery) -> Json | None:
         """The payload that answers a verified request, or None for silence."""
         subject, edited = delivery.subject, self.switchboard.edited
-        self.lab.service_calls[request["from"]] += 1
+        # Only the keys that someone counts on: checks make new ones without end.
+        calls = self.lab.service_calls
+        calls[request["from"] if request["from"] in calls else "others"] += 1
         self.lab.service_limit.charge(request, subject)
         # The stock server has none of the protections of §22. The lab shows them on one subject.
         protected = subject == subjects.DEREGISTER and self.lab.shape != "server"

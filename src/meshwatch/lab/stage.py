@@ -66,7 +66,7 @@ class Lab:
         self.service_credential = self.authority.service_credential()
         self.service_limit = ServiceLimit(self.switchboard, lifted=not self.rate_limited)
         self.service_calls: Counter[str] = Counter()
-        """How many each key has made."""
+        """How many were made by each key that has an entry, and by all "others"."""
         self.resources = AsyncExitStack()
         self.parts: list[PartHooks] = []
         self._tasks: set[asyncio.Task[Any]] = set()

@@ -5,6 +5,7 @@ A fault can skip a guard, edit a message, or mix a subclass into a running compo
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -101,9 +102,11 @@ class Switchboard:
     async def handle(
         self, first: Callable[[], Awaitable[None]], again: Callable[[], Awaitable[None]]
     ) -> None:
-        """Run `first`. If it failed a guard that a late fault skips, run `again` a while later."""
+        """Run `first`, which drops its message by raising ProtocolError. If the message failed a
+        guard that a late fault skips, run `again` a while later."""
         _handling.set(handling := _Handling())
-        await first()
+        with suppress(ProtocolError):
+            await first()
         if handling.repeat:
             await asyncio.sleep(LATE_SECONDS)
             handling.repeating = True

@@ -1,4 +1,5 @@
-"""How a fault is declared. Each module here holds the faults of one service.
+"""How a fault is declared. Most modules here hold the faults of the service of the same name.
+`losses`, `retention` and `in_flight` hold bad deploys, and `variants` what is lawful.
 
 A fault skips a guard (`skips`), edits messages (`hears`, `answers`, `sends`), or subclasses the
 service (as a class decorator, or with `sets` or `amends`). One fault may do several.
@@ -6,7 +7,9 @@ service (as a class decorator, or with `sets` or `amends`). One fault may do sev
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from functools import cached_property
 from inspect import isawaitable
+from itertools import count
 from typing import Any, Self, TypeVar
 
 from meshwatch.lab.catalogue import DECLARED, Fault
@@ -17,6 +20,10 @@ from meshwatch.protocol.jsontext import Json
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.spec.rule import Rule
 
+RACE_SECONDS = 0.2
+"""How long a fault holds up a write, so that another one overlaps it."""
+
+T = TypeVar("T")
 C = TypeVar("C", bound=type[Component])
 Action = Callable[[Lab], Awaitable[object] | None]
 BodyEdit = Callable[[Json, Json], Json | None]
@@ -62,8 +69,8 @@ class Declared(Fault):
     def __call__(self, subclass: C) -> C:
         """Mix a subclass into the running instances of its first base, while the fault is on.
 
-        Its docstring is the description, unless one was given. Its `__init__` never runs: keep
-        state in a `cached_property`, which is dropped when the fault is mended.
+        Its docstring is the description, unless one was given. Its `__init__` never runs, so it
+        declares its attributes with `state`.
         """
         self.description = self.description or str(subclass.__doc__)
         base = subclass.__bases__[0]
@@ -144,6 +151,30 @@ def fault_for(
 ) -> Declared:
     """A fault that breaks just `rule`: in every check that is about it, or only in `breaks`."""
     return fault(name, description, breaks or rule.checks, rules=[rule], late=late)
+
+
+def state(make: Callable[[], T]) -> cached_property[T]:
+    """An attribute of a fault's subclass: made at first use, and dropped when the fault is mended.
+    Faults of one service share an instance, so each needs its own name for it."""
+    return cached_property(lambda _: make())
+
+
+def one_in_twenty(edit: Callable[[Json], Json]) -> BodyEdit:
+    answers = count(1)
+    return lambda body, _: body if next(answers) % 20 else edit(body)
+
+
+def each(kind: type, change: Callable[[Any], Any]) -> Callable[..., Any]:
+    """An edit of every value of one type, at any depth."""
+
+    def edit(value: Any, _request: object = None) -> Any:
+        if isinstance(value, dict):
+            value = {name: edit(it) for name, it in value.items()}
+        elif isinstance(value, list):
+            value = [*map(edit, value)]
+        return change(value) if type(value) is kind else value
+
+    return edit
 
 
 def refusing(refusal: Callable[[], Exception]) -> BodyEdit:

@@ -144,13 +144,3 @@ class AnswersTwice(Service):
         if subject == subjects.PRESENCE_GET:
             await asyncio.sleep(LATE_SECONDS)
             await super().send(message, subject, to=to)
-
-
-@fault("deploy-slows-tasks")
-class SlowsTasks(Service):
-    """The task manager takes 0.3 s longer over each answer."""
-
-    async def send(self, message: Json, subject: str, *, to: str) -> None:
-        if subject.startswith("mesh.task."):
-            await asyncio.sleep(0.3)
-        await super().send(message, subject, to=to)

@@ -4,7 +4,10 @@ import secrets
 from base64 import b64decode, b64encode
 from itertools import count
 
-from meshwatch.lab.faults import fault, fault_for
+from meshwatch.lab.faults import (
+    fault,
+    fault_for,
+)
 from meshwatch.lab.services.artifacts import Artifacts
 from meshwatch.protocol import subjects
 from meshwatch.protocol.documents import named_digest
@@ -79,3 +82,25 @@ class Forgets(Artifacts):
         if (found := super()._known(request))["gone"]:
             raise ProtocolError("NOT_FOUND", "there is no such object")
         return found
+
+
+# Only exploring finds the rest. Each needs an odd value, history, overlap, long list or luck.
+
+
+fault_for(
+    rules.REFERENCE_GIVES_ITS_BYTES,
+    "artifacts-cut-large-files",
+    "A fetch gives only a file's first 192 KiB.",
+    "x08",
+).answers(subjects.artifacts("fetch"), lambda it, _: it | {"data_b64": it["data_b64"][: 2**18]})
+
+
+@fault_for(rules.REFERENCE_GIVES_ITS_BYTES, "artifacts-share-bytes", "", "x08")
+class SharesBytes(Artifacts):
+    """Objects with the same bytes share them, so removing one empties the others."""
+
+    async def _remove(self, request: Json, delivery: Delivery) -> Json:
+        data = self._owned(request)["data"]
+        for it in self._objects.values():
+            it["data"] = None if it["data"] == data else it["data"]
+        return await super()._remove(request, delivery)

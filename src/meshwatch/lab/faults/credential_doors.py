@@ -1,16 +1,14 @@
 """Faults of the doors that give and revoke credentials."""
 
-import asyncio
 from dataclasses import replace
 
 from aiohttp import web
 
 from meshwatch.lab.authority import Permissions
-from meshwatch.lab.faults import fault, fault_for
+from meshwatch.lab.faults import fault, fault_for, later
 from meshwatch.lab.faults.grants import may_hear, may_publish
 from meshwatch.lab.services.credential_doors import CredentialDoors
 from meshwatch.lab.services.keychain import Keychain
-from meshwatch.lab.switchboard import LATE_SECONDS
 from meshwatch.protocol import doors
 from meshwatch.protocol.instants import instant
 from meshwatch.protocol.jsontext import Json, without
@@ -168,11 +166,7 @@ class TooWideLate(_TooWide):
     """Half a second after a revocation, the agent's other credentials are cut too."""
 
     async def _widen(self, answer: Json, alike: list[str]) -> Json:
-        async def cut_late() -> None:
-            await asyncio.sleep(LATE_SECONDS)
-            await self._cut(alike)
-
-        self.lab.spawn(cut_late())
+        later(self.lab, lambda: self._cut(alike))
         return answer
 
 

@@ -1,11 +1,11 @@
 """Faults in the registry's answers to queries."""
 
 from collections.abc import Collection
-from functools import cached_property
 
-from meshwatch.lab.faults import fault_for
+from meshwatch.lab.faults import fault_for, state
 from meshwatch.lab.services.discovery import QUERY_TYPES, Discovery
 from meshwatch.lab.services.discovery_filters import FILTERS
+from meshwatch.protocol import subjects
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.jsontext import Json, dig, without
 from meshwatch.protocol.subjects import DISCOVER
@@ -152,11 +152,40 @@ class CountsHidden(Discovery):
 class StaleIndex(Discovery):
     """The `capabilities` filter still matches what an agent has given up."""
 
-    @cached_property
-    def indexed(self) -> dict[str, list[object]]:
-        return {}
+    indexed = state(dict[str, list[object]])
 
     def _traits(self, listing: Json, profile: object) -> Json:
         traits = super()._traits(listing, profile)
         first = self.indexed.setdefault(listing["id"], traits["capabilities"])
         return traits | {"capabilities": first + traits["capabilities"]}
+
+
+# Only exploring finds the rest. Each needs an odd value, history, overlap, long list or luck.
+
+
+def _capped(page: Json, _request: Json) -> Json:
+    return page | {"agents": page["agents"][:50]}
+
+
+def _miscounted(page: Json, _request: Json) -> Json:
+    return page | {"total": min(page["total"], max(len(page["agents"]), 32))}
+
+
+fault_for(
+    rules.DISCOVERY_LISTS_REGISTERED_AGENTS,
+    "discovery-indexes-few-capabilities",
+    "Only an agent's first 64 capabilities can be searched for.",
+    "x01",
+).amends(Discovery._traits, lambda it, *_: it | {"capabilities": it["capabilities"][:64]})
+fault_for(
+    rules.DISCOVERY_LISTS_REGISTERED_AGENTS,
+    "discovery-stops-at-fifty",
+    "A listing ends after 50 agents, with no cursor.",
+    "x01b",
+).answers(subjects.DISCOVER, _capped)
+fault_for(
+    rules.DISCOVERY_COUNTS_MATCHES,
+    "discovery-counts-few",
+    "Beyond its page, `total` counts no further than 32.",
+    "x01b",
+).answers(subjects.DISCOVER, _miscounted)

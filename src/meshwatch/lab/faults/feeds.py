@@ -1,8 +1,9 @@
 """Faults of the feed service."""
 
-from meshwatch.lab.faults import fault, fault_for
+from meshwatch.lab.faults import each, fault, fault_for, one_in_twenty, state
 from meshwatch.lab.services.feeds import Feeds
-from meshwatch.protocol.jsontext import Json, without
+from meshwatch.protocol import subjects
+from meshwatch.protocol.jsontext import Json, dig, without
 from meshwatch.protocol.signing import unsigned
 from meshwatch.protocol.subjects import FEED_GET
 from meshwatch.spec import rules
@@ -100,3 +101,55 @@ class SharesTopics(Feeds):
         answer, topic = await super()._get(request, delivery), request["payload"]["topic"]
         alike = [it for feed, it in self._values.items() if feed.endswith(f".{topic}")]
         return {"found": True, "envelope": alike[0]} if alike and not answer["found"] else answer
+
+
+# Only exploring finds the rest. Each needs an odd value, history, overlap, long list or luck.
+
+
+fault_for(
+    rules.FEED_VALUE_IS_THE_ENVELOPE,
+    "feeds-round-fractions",
+    "A lookup rounds a value's fractions to six places.",
+    "x04",
+).answers(subjects.FEED_GET, each(float, lambda it: round(it, 6) if abs(it) < 10 else it))
+fault_for(
+    rules.FEED_KEEPS_LATEST_VALUE,
+    "feeds-sometimes-deny",
+    "One lookup in twenty says that it found nothing.",
+    "x04",
+).answers(subjects.FEED_GET, one_in_twenty(lambda it: {"found": False, "envelope": None}))
+
+
+@fault_for(rules.FEED_KEEPS_LATEST_VALUE, "feeds-skip-repeats", "", "x04")
+class SkipsRepeats(Feeds):
+    """A value that says the same as the stored one does not replace it."""
+
+    async def _store(self, delivery: Delivery, value: Json) -> None:
+        if dig(self._values, delivery.subject, "payload") != value["payload"]:
+            await super()._store(delivery, value)
+
+
+@fault_for(rules.FEED_KEEPS_LATEST_VALUE, "feeds-let-slow-writes-win", "", "x04")
+class LetsSlowWritesWin(Feeds):
+    """A large value takes longer to store, and lands on top of those that came behind it."""
+
+    _slow = state(list[tuple[Delivery, Json]])
+
+    async def _store(self, delivery: Delivery, value: Json) -> None:
+        await super()._store(delivery, value)
+        self._slow.extend([(delivery, value)] * (len(delivery.data) > 5000))
+
+    async def _get(self, request: Json, delivery: Delivery) -> Json:
+        while self._slow:
+            await super()._store(*self._slow.pop())
+        return await super()._get(request, delivery)
+
+
+@fault_for(rules.FEED_KEEPS_LATEST_VALUE, "feeds-keep-few-topics", "", "x04")
+class KeepsFewTopics(Feeds):
+    """An owner's seventeenth feed pushes out its first."""
+
+    async def _store(self, delivery: Delivery, value: Json) -> None:
+        await super()._store(delivery, value)
+        for subject in [it for it in self._values if value["from"] in it][:-16]:
+            del self._values[subject]

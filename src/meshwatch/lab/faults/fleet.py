@@ -2,10 +2,9 @@
 
 import itertools
 import time
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections.abc import Callable
 
-from meshwatch.lab.faults import Declared, fault
+from meshwatch.lab.faults import Declared, fault, state
 from meshwatch.lab.part import Part
 from meshwatch.lab.services.fleet import LabFleet
 from meshwatch.lab.services.presence import TIMEOUT_SECONDS
@@ -20,7 +19,9 @@ _LOST_NODE, _LEAVER, _CHURNING_NODES = 3, 4, (5, 6, 7)
 
 
 async def _register_again(lab: Lab) -> None:
-    await lab.part(LabFleet).register_again()
+    fleet = lab.part(LabFleet)
+    for place in range(len(fleet.agents)):
+        await fleet.register(place)
 
 
 fault("fleet-all-die", "All the fleet's nodes stop, and leave their registrations.").amends(
@@ -60,9 +61,7 @@ class GoesDeaf(LabFleet):
 class FailsTasks(LabFleet):
     """The fleet fails three of every four tasks."""
 
-    @cached_property
-    def fails(self) -> Iterator[bool]:
-        return itertools.cycle([False, True, True, True])
+    fails = state(lambda: itertools.cycle([False, True, True, True]))
 
     async def _end_task(self, status: str) -> None:
         await super()._end_task("failed" if next(self.fails) else status)
@@ -93,11 +92,11 @@ def _leaving(declared: Declared, leaves: Callable[[int, int], bool]) -> None:
         def _is_running(self, place: int) -> bool:
             return not leaves(place, len(self.agents)) and super()._is_running(place)
 
-        async def _register(self, place: int) -> None:
+        async def register(self, place: int) -> None:
             if leaves(place, len(self.agents)):
                 await self.lab.part(Registry).remove(self.agents[place].public)
             else:
-                await super()._register(place)
+                await super().register(place)
 
 
 _leaving(
@@ -113,9 +112,7 @@ _leaving(
 class Sleepers(Part):
     """Agents that are registered and never come online."""
 
-    @cached_property
-    def keys(self) -> list[KeyPair]:
-        return [KeyPair.generate() for _ in range(3)]
+    keys = state(lambda: [KeyPair.generate() for _ in range(3)])
 
     async def update(self) -> None:
         registry, fleet, on = self.lab.part(Registry), self.lab.part(LabFleet), self.lab.faults

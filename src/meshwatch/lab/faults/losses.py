@@ -63,14 +63,15 @@ async def _mailbox_settings(lab: Lab) -> None:
 @loss("loses-tasks", rules.TASK_RECORD_LASTS)
 async def _tasks(lab: Lab) -> None:
     """The task manager comes back with no records."""
-    lab.part(Tasks).wipe()
+    lab.part(Tasks)._plain.store.clear()
+    lab.part(Tasks)._a2a.store.clear()
 
 
 @loss("loses-feeds", rules.FEED_VALUE_LASTS)
 async def _feeds(lab: Lab) -> None:
     """Every feed comes back without its value."""
     if lab.shape in Feeds.shapes:
-        lab.part(Feeds).wipe()
+        lab.part(Feeds)._values.clear()
 
 
 @loss("loses-readers", rules.READER_PLACE_LASTS, rules.MAIL_READER_PLACE_LASTS)
@@ -84,13 +85,14 @@ async def _readers(lab: Lab) -> None:
 @loss("loses-rooms", rules.ROOM_LASTS)
 async def _rooms(lab: Lab) -> None:
     """The rooms service comes back with no rooms."""
-    lab.part(Rooms).wipe()
+    lab.part(Rooms).rooms.clear()
 
 
 @loss("loses-guards", rules.GUARD_LASTS)
 async def _guards(lab: Lab) -> None:
     """Admission comes back guarding nobody."""
-    await lab.part(Admission).wipe()
+    for agent in list(lab.part(Admission)._relays):
+        await lab.part(Admission)._stop_relay(agent)
 
 
 @loss("loses-room-records", rules.ROOM_RECORD_LASTS)
@@ -132,17 +134,18 @@ async def _cursors(lab: Lab) -> None:
 async def _artifacts(lab: Lab) -> None:
     """The artifact store still describes its objects, and their bytes are gone."""
     if lab.shape in Artifacts.shapes:
-        lab.part(Artifacts).lose_bytes()
+        for stored in lab.part(Artifacts)._objects.values():
+            stored["data"] = None
 
 
 @loss("loses-documents", rules.DOCUMENTS_LAST)
 async def _documents(lab: Lab) -> None:
     """The registry comes back with no descriptors or evaluation records."""
     if lab.shape in Documents.shapes:
-        lab.part(Documents).wipe()
+        lab.part(Documents)._stored.clear()
 
 
 @loss("loses-rosters", rules.ROSTER_LASTS)
 async def _rosters(lab: Lab) -> None:
     """Admission comes back with no rosters."""
-    lab.part(Rosters).wipe()
+    lab.part(Rosters)._stored.clear()

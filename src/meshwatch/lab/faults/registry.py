@@ -1,10 +1,16 @@
-"""Faults of the registry's own subjects: register, deregister and get."""
+"""Faults in registering and deregistering."""
 
+import asyncio
 import math
 import time
-from functools import cached_property
 
-from meshwatch.lab.faults import fault, fault_for, later, silence
+from meshwatch.lab.faults import (
+    fault,
+    fault_for,
+    later,
+    silence,
+    state,
+)
 from meshwatch.lab.services.documents import Documents
 from meshwatch.lab.services.node_list import NodeList
 from meshwatch.lab.services.presence import Presence
@@ -14,8 +20,6 @@ from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.jsontext import Json, dig, without
 from meshwatch.spec import rules
 from meshwatch.wire.link import Delivery
-
-_LOOKUP = subjects.manifest_get("*")
 
 _down = fault_for(
     rules.REGISTRATION_ACCEPTED,
@@ -41,12 +45,6 @@ fault_for(
     rules.REVOKED_KEYS_CANNOT_REGISTER, "registry-takes-revoked-keys", "A revoked key may register."
 ).skips()
 fault_for(
-    rules.PRIVATE_MANIFESTS_ARE_THE_OWNERS,
-    "registry-serves-private",
-    "A lookup gives a private manifest to anyone.",
-).skips()
-
-fault_for(
     rules.REGISTRATION_IS_ANNOUNCED, "registry-omits-arrival", "No event tells of a registration."
 ).answers(subjects.event("registry", "agent_registered"), silence)
 _unannounced = fault_for(
@@ -61,26 +59,6 @@ fault_for(
     "registry-leaves-unconfirmed",
     "The answer to a deregistration is empty.",
 ).answers(subjects.DEREGISTER, lambda *_: {})
-fault_for(
-    rules.LOOKUP_FINDS_REGISTERED_AGENTS,
-    "registry-serves-wrong-id",
-    "A lookup gives a manifest under its node's id.",
-).answers(_LOOKUP, lambda it, _: it | {"id": dig(it, "node", "id")})
-fault_for(
-    rules.MANIFEST_COMES_BACK_WHOLE,
-    "registry-drops-rate-limits",
-    "A lookup lacks the manifest's `rate_limits`.",
-).answers(_LOOKUP, lambda it, _: without(it, "rate_limits"))
-fault_for(
-    rules.OWNER_DEFAULTS_TO_THE_NODE,
-    "registry-omits-owner",
-    "A lookup gives no `owner` where the agent named none.",
-).answers(_LOOKUP, lambda it, _: it if "owner_attestation" in it else without(it, "owner"))
-fault_for(
-    rules.OWNERS_SEE_THEIR_ROSTER,
-    "registry-hides-from-owner",
-    "A lookup gives a private manifest to nobody.",
-).amends(Registry.look_up, lambda it, *_: None if dig(it, "visibility") == "private" else it)
 _confirms_node = fault_for(
     rules.REGISTRATION_IS_CONFIRMED,
     "registry-confirms-the-node",
@@ -193,9 +171,7 @@ class RemovesNeighbours(Registry):
 
 
 class _RemembersTheDeparted(Registry):
-    @cached_property
-    def departed(self) -> dict[str, Json]:
-        return {}
+    departed = state(dict[str, Json])
 
     async def remove(self, agent: str, event_type: str = "agent_deregistered") -> None:
         if agent in self.manifests:
@@ -220,54 +196,14 @@ class RemembersOwners(_RemembersTheDeparted):
         return super()._owner_of(agent) or dig(self.departed, agent or "", "owner")
 
 
-@fault_for(rules.REGISTERING_AGAIN_REPLACES, "registry-serves-stale")
-class ServesStale(Registry):
-    """A lookup gives the manifest that it gave the first time."""
-
-    @cached_property
-    def served(self) -> dict[str, Json]:
-        return {}
-
-    async def _get(self, request: Json, delivery: Delivery) -> Json:
-        found = await super()._get(request, delivery)
-        return self.served.setdefault(found["id"], found)
-
-    async def remove(self, agent: str, event_type: str = "agent_deregistered") -> None:
-        self.served.pop(agent, None)
-        await super().remove(agent, event_type)
-
-
-@fault_for(rules.UNKNOWN_AGENT_IS_NOT_FOUND, "registry-invents-agents")
-class Invents(Registry):
-    """A lookup finds a key that never registered."""
-
-    async def _get(self, request: Json, delivery: Delivery) -> Json:
-        agent, asker = delivery.subject.split(".")[3], request["from"]
-        if agent == asker or agent in self.revoked or self.look_up(agent, asker):
-            return await super()._get(request, delivery)
-        return {"id": agent}
-
-
-@fault_for(rules.UNLISTED_AGENTS_ARE_FOUND_BY_ID, "registry-hides-unlisted")
-class HidesUnlisted(Registry):
-    """A lookup gives an unlisted manifest only to its owner."""
-
-    def look_up(self, agent: str, caller: str | None = None) -> Json | None:
-        found = super().look_up(agent, caller)
-        unlisted = found and found["visibility"] == "unlisted"
-        return None if unlisted and dig(found, "owner") != self._owner_of(caller) else found
-
-
 @fault("discovery-fills-slowly")
 class FillsSlowly(Registry):
     """After a restart, discovery takes 20 s to list everyone again. Lookups by key work. Lawful."""
 
     fill_seconds = 20.0
 
-    @cached_property
-    def cached_at(self) -> dict[str, float]:
-        """When each agent returns to the cache that a restart emptied."""
-        return {}
+    cached_at = state(dict[str, float])
+    """When each agent returns to the cache that a restart emptied."""
 
     def stopped(self) -> None:
         self.cached_at.update(dict.fromkeys(self.manifests, math.inf))
@@ -284,3 +220,50 @@ class FillsSlowly(Registry):
     def _admit(self, manifest: Json, sender: str, subject: str) -> None:
         super()._admit(manifest, sender, subject)
         self.cached_at.pop(manifest["id"], None)
+
+
+# Only exploring finds the rest. Each needs an odd value, history, overlap, long list or luck.
+
+
+@fault_for(rules.LISTING_COMES_BACK_WHOLE, "registry-mixes-overlapping-writes", "", "x01")
+class MixesOverlappingWrites(Registry):
+    """Of two registrations at once by one agent, discovery keeps the first one's capabilities."""
+
+    _writing = state(dict[str, list[Json]])
+
+    _mixed = state(dict[str, Json])
+
+    async def _register(self, request: Json, delivery: Delivery) -> Json:
+        writing = self._writing.setdefault(agent := request["from"], [])
+        writing.append(request)
+        first = writing[0]["payload"]
+        try:
+            await asyncio.sleep(0.02)
+            answer = await super()._register(request, delivery)
+        finally:
+            writing.remove(request)
+        self._mixed[agent] = {"capabilities": first.get("capabilities")}
+        return answer
+
+    def cached(self) -> list[Json]:
+        return [it | self._mixed.get(it["id"], {}) for it in super().cached()]
+
+
+@fault_for(rules.REGISTERING_AGAIN_REPLACES, "registry-undoes-a-neighbours-update", "", "x01")
+class UndoesANeighboursUpdate(Registry):
+    """When an agent leaves, the others on its node go back to their previous manifests."""
+
+    _previous = state(dict[str, Json])
+
+    async def _register(self, request: Json, delivery: Delivery) -> Json:
+        earlier = self.manifests.get(request["from"], {})
+        answer = await super()._register(request, delivery)
+        self._previous[request["from"]] = earlier
+        return answer
+
+    async def remove(self, agent: str, event_type: str = "agent_deregistered") -> None:
+        node = dig(self.manifests, agent, "node", "id")
+        await super().remove(agent, event_type)
+        for id, it in self.manifests.items():
+            if it["node"]["id"] == node and (previous := self._previous.get(id)):
+                self.manifests[id] = previous | {name: it[name] for name in ("visibility", "owner")}

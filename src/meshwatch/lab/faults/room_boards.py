@@ -1,6 +1,6 @@
 """Faults of a room's work board."""
 
-from meshwatch.lab.faults import fault_for
+from meshwatch.lab.faults import fault_for, one_in_twenty
 from meshwatch.lab.services.room_boards import RoomBoards
 from meshwatch.lab.services.rooms import Room
 from meshwatch.protocol import subjects
@@ -68,3 +68,25 @@ class StaysClaimed(RoomBoards):
 
     async def _abandon(self, request: Json, _: Delivery) -> Json:
         return await self._announce(*self._own_claim(request), "abandoned", request)
+
+
+# Only exploring finds the rest. Each needs an odd value, history, overlap, long list or luck.
+
+
+fault_for(
+    rules.BOARD_TAKES_ITEMS,
+    "board-sometimes-misattributes",
+    "One post in twenty names no poster.",
+    "x07",
+).answers(
+    subjects.board("post"), one_in_twenty(lambda it: {"item": without(it["item"], "posted_by")})
+)
+
+
+@fault_for(rules.ONE_CLAIM_WINS, "board-reopens-withdrawn-items", "", "x07")
+class ReopensWithdrawnItems(RoomBoards):
+    """An item that was once abandoned can be claimed after it has been withdrawn."""
+
+    def _require_open(self, item: Json, verb: str) -> None:
+        if not (item["state"] == "withdrawn" and "claims" in item):
+            super()._require_open(item, verb)

@@ -1,8 +1,9 @@
 """Faults in what a room holds: its record, files and notes."""
 
-from meshwatch.lab.faults import fault, fault_for
+from meshwatch.lab.faults import each, fault, fault_for
 from meshwatch.lab.faults.rooms import spoil_after
 from meshwatch.lab.services.room_contents import RoomContents
+from meshwatch.lab.services.rooms import Rooms
 from meshwatch.protocol import subjects
 from meshwatch.protocol.jsontext import Json, without
 from meshwatch.spec import rules
@@ -85,3 +86,39 @@ class OpenUnrecorded(RoomContents):
     async def _record(self, delivery: Delivery) -> None:
         if subjects.covers(f"{subjects.controlled_room('*')}.>", delivery.subject):
             await super()._record(delivery)
+
+
+# Only exploring finds the rest. Each needs an odd value, history, overlap, long list or luck.
+
+
+fault_for(
+    rules.STATUS_COUNTS_WHAT_A_ROOM_HOLDS,
+    "rooms-narrow-sizes",
+    "A room's status gives 32 bits of a linked file's size.",
+    "x06",
+).answers(
+    subjects.rooms("status"),
+    lambda it, _: it | {"drive": each(int, lambda n: n % 2**32)(it["drive"])},
+)
+fault_for(
+    rules.REPLAY_STARTS_ANYWHERE,
+    "rooms-end-at-a-full-page",
+    "A replay that is cut at 200 messages says that it is done.",
+    "x06",
+).answers(
+    subjects.rooms("replay"), lambda it, _: it | {"done": it["done"] or len(it["messages"]) == 200}
+)
+
+
+@fault_for(rules.ROOMS_SERVE_ONLY_MEMBERS, "rooms-cache-membership", "", "x06")
+class CachesMembership(RoomContents):
+    """A member that has read a room's notes can go on reading them after it has left."""
+
+    async def _notes(self, request: Json, delivery: Delivery) -> Json:
+        room = self.lab.part(Rooms).room_of(request)
+        readers = vars(room).setdefault("readers", set())
+        if request["from"] in readers:
+            request = request | {"from": room.creator}
+        answer = await super()._notes(request, delivery)
+        readers.add(request["from"])
+        return answer

@@ -1,11 +1,17 @@
 """Faults in how rooms are provisioned and reclaimed, and in who may enter them."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 
 from meshwatch.lab.authority import Permissions
-from meshwatch.lab.faults import Declared, fault, fault_for
+from meshwatch.lab.faults import (
+    RACE_SECONDS,
+    Declared,
+    fault,
+    fault_for,
+    state,
+)
 from meshwatch.lab.part import Handler, Service
 from meshwatch.lab.recent import Recent
 from meshwatch.lab.services.room_boards import RoomBoards
@@ -220,9 +226,7 @@ class AllControlled(Rooms):
 class OutlivesReclaim(Rooms):
     """A reclaimed room still hands out access."""
 
-    @cached_property
-    def _seen(self) -> Recent[Room]:
-        return Recent()
+    _seen = state(Recent[Room])
 
     def room_of(self, request: Json) -> Room:
         signature = str(dig(request, "payload", "descriptor", "sig"))
@@ -248,3 +252,18 @@ class LosesOutputs(Rooms):
 
     def _dossier(self, room: Room) -> Json:
         return super()._dossier(replace(room, drive={}))
+
+
+# Only exploring finds the rest. Each needs an odd value, history, overlap, long list or luck.
+
+
+@fault_for(rules.CREATOR_ADMITS_MEMBERS, "rooms-lose-overlapping-admissions", "", "x06")
+class LosesOverlappingAdmissions(Rooms):
+    """Of two admissions at once, each writes back the members that it read."""
+
+    async def _admit(self, request: Json, delivery: Delivery) -> Json:
+        room = self.room_of(request)
+        read = set(room.members)
+        await asyncio.sleep(RACE_SECONDS)
+        room.members = read
+        return await super()._admit(request, delivery)

@@ -1,6 +1,9 @@
 """Faults in how the task manager takes updates and requests, on either wire."""
 
+import asyncio
+
 from meshwatch.lab.faults import fault, fault_for
+from meshwatch.lab.part import Service
 from meshwatch.lab.services.tasks import Tasks
 from meshwatch.lab.stage import Lab
 from meshwatch.protocol import subjects
@@ -94,3 +97,13 @@ class StripsAudience(_Republishes):
     def _copy(self, update: Json, data: bytes) -> bytes | None:
         for_person = dig(update, "meta", "audience") == "person"
         return encode(update | {"meta": {}}) if for_person else None
+
+
+@fault("deploy-slows-tasks")
+class SlowsTasks(Service):
+    """The task manager takes 0.3 s longer over each answer."""
+
+    async def send(self, message: Json, subject: str, *, to: str) -> None:
+        if subject.startswith("mesh.task."):
+            await asyncio.sleep(0.3)
+        await super().send(message, subject, to=to)

@@ -8,10 +8,14 @@ import hashlib
 import os
 import time
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
-from meshwatch.lab.faults import Declared, EnvelopeEdit, fault
+from meshwatch.lab.faults import (
+    Declared,
+    EnvelopeEdit,
+    fault,
+    state,
+)
 from meshwatch.lab.services.registry import Registry
 from meshwatch.lab.services.task_manager.records import PlainTasks
 from meshwatch.protocol import envelope, subjects
@@ -77,10 +81,8 @@ def _with_times(message: Json, spell: Callable[[str], str]) -> Json:
 
 @lawful("slow-registry", "lookups and discovery show a manifest only after 0.4 s (§9.4).")
 class Replicated(Registry):
-    @cached_property
-    def _replaced(self) -> dict[str, list[tuple[float, Json | None]]]:
-        """Each agent's earlier manifests, with the time until which the replica has each."""
-        return {}
+    _replaced = state(dict[str, list[tuple[float, Json | None]]])
+    """Each agent's earlier manifests, with the time until which the replica has each."""
 
     def _replica(self) -> dict[str, Json]:
         now = time.monotonic()

@@ -33,11 +33,9 @@ class Admission(Service):
 
     def __init__(self, lab: Lab) -> None:
         super().__init__(lab)
-        self.pair_limit = lab.limit(12, 3600)
         self._relays: dict[str, asyncio.Task[None]] = {}
-        self._looked_up: dict[str, tuple[float, bool]] = {}
-        self._lookup_limit = lab.limit(_LOOKUPS_A_MINUTE, 60)
         self._lookups = 0
+        self.stopped()
 
     def handlers(self) -> dict[str, Handler]:
         return {subjects.GUARD: self._guard, subjects.UNGUARD: self._unguard}
@@ -46,17 +44,13 @@ class Admission(Service):
         return {"guards": len(self._relays), "expiring admission look-ups": self._lookups}
 
     def stopped(self) -> None:
-        self._looked_up = {}
+        self._looked_up: dict[str, tuple[float, bool]] = {}
         self.pair_limit = self.lab.limit(12, 3600)
         self._lookup_limit = self.lab.limit(_LOOKUPS_A_MINUTE, 60)
 
     async def restarted(self) -> None:
         """Only the guards on record come back, and deregistering takes one off it."""
         for agent in self._relays.keys() - self.lab.part(Mailboxes).guarded:
-            await self._stop_relay(agent)
-
-    async def wipe(self) -> None:
-        for agent in list(self._relays):
             await self._stop_relay(agent)
 
     async def _guard(self, request: Json, _: Delivery) -> Json | None:

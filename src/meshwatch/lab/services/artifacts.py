@@ -50,10 +50,6 @@ class Artifacts(Service):
     def stopped(self) -> None:
         self._owners.clear()
 
-    def lose_bytes(self) -> None:
-        for stored in self._objects.values():
-            stored["data"] = None
-
     async def _put(self, request: Json, _: Delivery) -> Json:
         text, days = dig(request, "payload", "data_b64"), dig(request, "payload", "retain_days")
         self.require(

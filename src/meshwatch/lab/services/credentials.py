@@ -20,6 +20,7 @@ class MonitorCredential(Part):
     def __init__(self, lab: Lab) -> None:
         super().__init__(lab)
         self.identity = KeyPair.generate()
+        lab.service_calls[self.identity.public] = 0
         self.rooms_creator = KeyPair.generate()
         self.pool = [KeyPair.generate() for _ in range(POOL_SIZE if lab.shape == "server" else 0)]
         self._key = KeyPair.generate()

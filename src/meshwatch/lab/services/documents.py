@@ -4,7 +4,7 @@ import base64
 from functools import partial
 
 from meshwatch.lab.part import Handler, Service
-from meshwatch.lab.services.keychain import forget_oldest
+from meshwatch.lab.recent import Recent
 from meshwatch.lab.services.manifest_schema import is_text
 from meshwatch.lab.services.registry import Registry
 from meshwatch.lab.stage import Lab
@@ -17,15 +17,12 @@ from meshwatch.wire.link import Delivery
 
 class Documents(Service):
     shapes = ("full", "server")
+    part_of = Registry
 
     def __init__(self, lab: Lab) -> None:
         super().__init__(lab)
-        self._stored: dict[str, bytes] = {}
+        self._stored: Recent[bytes] = Recent()
         """By the subject that serves each."""
-
-    async def start(self) -> None:
-        self.key = self.lab.part(Registry).key
-        await super().start()
 
     def handlers(self) -> dict[str, Handler]:
         handlers: dict[str, Handler] = {}
@@ -33,9 +30,6 @@ class Documents(Service):
             handlers[kind.put] = partial(self._put, kind)
             handlers[kind.current("*")] = handlers[kind.by_digest("*")] = partial(self._get, kind)
         return handlers
-
-    def wipe(self) -> None:
-        self._stored.clear()
 
     def census(self) -> dict[str, int]:
         return {"expiring documents": len(self._stored)}
@@ -94,10 +88,7 @@ class Documents(Service):
             raise _invalid("the signature does not verify")
 
     def _store(self, kind: DocumentKind, agent: str, data: bytes) -> None:
-        for subject in (kind.current(agent), kind.by_digest(digest(data))):
-            self._stored.pop(subject, None)
-            self._stored[subject] = data
-        forget_oldest(self._stored)
+        self._stored[kind.current(agent)] = self._stored[kind.by_digest(digest(data))] = data
 
     async def _get(self, kind: DocumentKind, _: Json, delivery: Delivery) -> Json:
         if (data := self._load(delivery.subject)) is None:

@@ -10,16 +10,14 @@ from meshwatch.agent.call import Call
 from meshwatch.agent.client import Client
 from meshwatch.lab.part import Part
 from meshwatch.lab.services.registrars import Registrars
-from meshwatch.lab.services.registry import Registry
+from meshwatch.lab.services.registry import Registry, resident_manifest
 from meshwatch.lab.stage import Lab
 from meshwatch.lab.switchboard import Component
 from meshwatch.protocol.jsontext import Json
 from meshwatch.protocol.keys import KeyPair
-from meshwatch.protocol.manifest import manifest, vouch
 from meshwatch.wire.link import Link
 
 _PUBLIC = {"description": "The lab's echo agent.", "admission": "Open to anyone."}
-_TEN_YEARS = 3650 * 86400
 
 
 class Echo(Part):
@@ -33,12 +31,9 @@ class Echo(Part):
         return [] if self.lab.shape == "server" else [web.get("/a/{agent}", self._serve_page)]
 
     async def start(self) -> None:
-        agent, node = self.key.public, KeyPair.generate()
-        # Put straight into the directory, so that it stands whatever faults the lab starts with.
         name = "meshwatch-echo"  # So that a roll call does not count it among the fleet.
-        listed = manifest(agent, node, name, self.lab.dialect, public=_PUBLIC, owner=node.public)
-        listed["node"]["attestation"] = vouch(node, agent, _TEN_YEARS)
-        self.lab.part(Registry).manifests[agent] = listed
+        listed = resident_manifest(self.lab, self.key, KeyPair.generate(), name)
+        self.lab.part(Registry).manifests[self.key.public] = listed | {"public": _PUBLIC}
         self.lab.resources.push_async_callback(self._running.aclose)
         await self.lab.bus.on_connect(self._attach)
 

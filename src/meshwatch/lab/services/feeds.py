@@ -38,14 +38,8 @@ class Feeds(Service):
         config = {"subjects": [self.stream_subject], **EVENT_RETENTION}
         await self.lab.part(Streams).keep("MESH_FEED", config)
 
-    def wipe(self) -> None:
-        self._values.clear()
-
     async def _published(self, delivery: Delivery) -> None:
-        try:
-            value = envelope.read(delivery.data)
-        except ProtocolError:
-            return
+        value = envelope.read(delivery.data)
         signed, owned = self.verifies(value), value["from"] == delivery.subject.split(".")[2]
         if self.passes(rules.FEED_VALUE_IS_VERIFIED, signed) and self.passes(
             rules.FEED_VALUE_IS_OWNERS_ALONE, owned
@@ -53,7 +47,6 @@ class Feeds(Service):
             await self._store(delivery, value)
 
     async def _store(self, delivery: Delivery, value: Json) -> None:
-        self._values.pop(delivery.subject, None)
         self._values[delivery.subject] = value
 
     async def _get(self, request: Json, _: Delivery) -> Json:

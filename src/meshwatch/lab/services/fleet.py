@@ -5,20 +5,17 @@ import asyncio
 from meshwatch.agent.builtin import DESCRIBE, PROBE
 from meshwatch.lab.part import Part
 from meshwatch.lab.services.presence import TIMEOUT_SECONDS, Presence
-from meshwatch.lab.services.registry import Registry
+from meshwatch.lab.services.registry import Registry, resident_manifest
 from meshwatch.lab.stage import Lab
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.dialect import requested_offering
-from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.jsontext import Json, encode
 from meshwatch.protocol.keys import KeyPair
-from meshwatch.protocol.manifest import manifest, vouch
 from meshwatch.wire.link import Delivery
 
 _NAMES = "billing ledger refunds search support orders shipping catalog fraud mailer reports tax"
 _MOST_NODES = 48
 _TASKS_A_BEAT = 2
-_TEN_YEARS = 3650 * 86400
 
 
 class LabFleet(Part):
@@ -40,11 +37,8 @@ class LabFleet(Part):
         if self.agents:
             self.lab.spawn(self._live())
 
-    async def register_again(self) -> None:
-        for place in range(len(self.agents)):
-            await self._register(place)
-
-    async def _register(self, place: int) -> None:
+    async def register(self, place: int) -> None:
+        """`place` is an agent's index in the fleet."""
         news = {"agent_id": self.agents[place].public, "name": self._store(place)["name"]}
         await self.lab.part(Registry).emit("registry", "agent_registered", news)
 
@@ -59,10 +53,8 @@ class LabFleet(Part):
     def manifest_of(self, key: KeyPair, node: KeyPair, name: str) -> Json:
         # On the stock server an agent is private unless it says otherwise.
         visibility = "private" if self.lab.shape == "server" else "public"
-        listed = manifest(key.public, node, name, self.lab.dialect, visibility=visibility)
-        listed |= {"description": "An agent of the lab's fleet.", "owner": node.public}
-        listed["node"]["attestation"] = vouch(node, key.public, _TEN_YEARS)
-        return listed
+        described = {"description": "An agent of the lab's fleet.", "visibility": visibility}
+        return resident_manifest(self.lab, key, node, name) | described
 
     def _host(self, place: int) -> int:
         return place % len(self.nodes)
@@ -98,10 +90,7 @@ class LabFleet(Part):
         place = self._places[delivery.subject.split(".")[2]]
         if not self._is_running(place):
             return
-        try:
-            request = envelope.read_verified(delivery.data, self.lab.dialect)
-        except ProtocolError:
-            return
+        request = envelope.read_verified(delivery.data, self.lab.dialect)
         key, dialect = self.agents[place], self.lab.dialect
         if (asked := requested_offering(request.get("payload"))) in (PROBE, DESCRIBE, "echo"):
             outputs: dict[object, Json] = {

@@ -7,7 +7,6 @@ from meshwatch.lab.recent import Recent
 from meshwatch.lab.stage import Lab
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.dialect import requested_offering
-from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.instants import instant
 from meshwatch.protocol.jsontext import Json, dig, list_in
 from meshwatch.spec import rules
@@ -56,14 +55,11 @@ class Metering(Service):
             self._inboxes = await link.subscribe(subjects.inbox("*"), callback=seen)
 
     async def _seen(self, delivery: Delivery) -> None:
-        try:
-            message = envelope.read(delivery.data)
-        except ProtocolError:
+        message, size = envelope.read(delivery.data), len(delivery.data)
+        exchange = self._exchanges.get(str(message.get("in_reply_to")))
+        of_a_call = exchange or message["type"] == "request"
+        if not (of_a_call and self.passes(rules.FORGERIES_ARE_NOT_METERED, self.verifies(message))):
             return
-        genuine = envelope.verifies(message, self.lab.dialect)
-        if not self.passes(rules.FORGERIES_ARE_NOT_METERED, genuine):
-            return
-        exchange, size = self._exchanges.get(str(message.get("in_reply_to"))), len(delivery.data)
         if exchange and message["from"] == exchange["provider"]:
             if not envelope.is_accept(message):
                 await self._answered(exchange, message, size)

@@ -13,12 +13,10 @@ _MOST_NAMED = 12
 
 
 class NodeList(Service):
+    part_of = Registry
+
     def handlers(self) -> dict[str, Handler]:
         return {subjects.NODES_LIST: self._list}
-
-    async def start(self) -> None:
-        self.key = self.lab.part(Registry).key
-        await super().start()
 
     async def _list(self, _request: Json, _: Delivery) -> Json:
         hosted: defaultdict[str, list[Json]] = defaultdict(list)

@@ -63,11 +63,7 @@ class Presence(Service):
         return last.status if last and time.time() - last.at <= self.timeout else "offline"
 
     async def _heartbeat(self, delivery: Delivery) -> None:
-        try:
-            beat = envelope.read(delivery.data)
-        except ProtocolError:
-            return
-        node = delivery.subject.split(".")[2]
+        node, beat = delivery.subject.split(".")[2], envelope.read(delivery.data)
         if (
             self.passes(rules.HEARTBEAT_IS_VERIFIED, self.verifies(beat))
             and is_public_key(node)

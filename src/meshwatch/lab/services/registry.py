@@ -14,10 +14,13 @@ from meshwatch.protocol import subjects
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.instants import instant
 from meshwatch.protocol.jsontext import Json, dig, without
+from meshwatch.protocol.keys import KeyPair
+from meshwatch.protocol.manifest import manifest, vouch
 from meshwatch.spec import rules
 from meshwatch.wire.link import Delivery
 
 _REAP_SECONDS = 600
+_TEN_YEARS = 3650 * 86400
 
 
 class Registry(Service):
@@ -137,3 +140,10 @@ class Registry(Service):
             for agent in list(self.manifests):
                 if has_lapsed(dig(self.manifests, agent, "node", "attestation")):
                     await self.remove(agent, "agent_reaped")
+
+
+def resident_manifest(lab: Lab, agent: KeyPair, node: KeyPair, name: str) -> Json:
+    """For the lab's own agents. They go straight into `manifests`, whatever faults are on."""
+    stored = manifest(agent.public, node, name, lab.dialect, owner=node.public)
+    stored["node"]["attestation"] = vouch(node, agent.public, _TEN_YEARS)
+    return stored

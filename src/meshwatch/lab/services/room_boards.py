@@ -17,10 +17,7 @@ _CLAIM = ("claimed_by", "claimed_at", "lease_expires_at", "task_id")
 
 
 class RoomBoards(Service):
-    async def start(self) -> None:
-        self._rooms = self.lab.part(Rooms)
-        self.key = self._rooms.key
-        await super().start()
+    part_of = Rooms
 
     def handlers(self) -> dict[str, Handler]:
         return {
@@ -33,7 +30,7 @@ class RoomBoards(Service):
         }
 
     async def _post(self, request: Json, _: Delivery) -> Json:
-        room, given = self._rooms.entered(request), request["payload"]
+        room, given = self.lab.part(Rooms).entered(request), request["payload"]
         if not (isinstance(given.get("title"), str) and given["title"].strip()):
             raise ProtocolError("INVALID_ENVELOPE", "an item needs a title")
         item = {name: given[name] for name in ("title", "detail", "offering") if name in given}
@@ -44,7 +41,7 @@ class RoomBoards(Service):
         return await self._announce(room, item, "posted", request)
 
     async def _list(self, request: Json, _: Delivery) -> Json:
-        items = [self._as_read(it) for it in self._rooms.entered(request).board.values()]
+        items = [self._as_read(it) for it in self.lab.part(Rooms).entered(request).board.values()]
         states = [it["state"] for it in items]
         counts = {state: states.count(state) for state in ("open", "claimed", "done")}
         return {"items": items, **counts}
@@ -85,7 +82,7 @@ class RoomBoards(Service):
         return await self._announce(room, item, "withdrawn", request)
 
     def _item(self, request: Json) -> tuple[Room, Json]:
-        room = self._rooms.entered(request)
+        room = self.lab.part(Rooms).entered(request)
         if (item := room.board.get(str(request["payload"].get("item_id")))) is None:
             raise ProtocolError("NOT_FOUND", "this board has no such item")
         return room, item

@@ -23,12 +23,8 @@ _DIGEST = r"sha256:[0-9a-f]{64}"
 
 
 class RoomContents(Service):
+    part_of = Rooms
     idle_seconds = 3 * 86400
-
-    async def start(self) -> None:
-        self._rooms = self.lab.part(Rooms)
-        self.key = self._rooms.key
-        await super().start()
 
     def handlers(self) -> dict[str, Handler]:
         return {
@@ -46,12 +42,12 @@ class RoomContents(Service):
         return {f"{prefix}.>": self._record for prefix in prefixes}
 
     async def _record(self, delivery: Delivery) -> None:
-        for room in self._rooms.rooms.values():
+        for room in self.lab.part(Rooms).rooms.values():
             if delivery.subject.startswith(f"{room.prefix}.") and len(room.record) < _MAX_RECORD:
                 room.record.append(delivery.data)
 
     async def _status(self, request: Json, _: Delivery) -> Json:
-        room = self._rooms.entered(request)
+        room = self.lab.part(Rooms).entered(request)
         is_creator = request["from"] == room.creator
         told = self.passes(rules.STATUS_HIDES_THE_OPERATOR, is_creator)
         return {
@@ -74,7 +70,7 @@ class RoomContents(Service):
         }
 
     async def _replay(self, request: Json, _: Delivery) -> Json:
-        room, asked = self._rooms.entered(request), request["payload"]
+        room, asked = self.lab.part(Rooms).entered(request), request["payload"]
         first = max(int(asked["from_seq"]), 1) if is_count(asked.get("from_seq")) else 1
         limit = min(max(asked.get("limit") or 100, 1), 200)
         messages = [parse_object(it) for it in room.record[first - 1 :][:limit]]
@@ -86,14 +82,14 @@ class RoomContents(Service):
 
     async def _cursor(self, request: Json, _: Delivery) -> Json:
         """How far a member has read. It only moves forward."""
-        room, reader = self._rooms.entered(request), request["from"]
+        room, reader = self.lab.part(Rooms).entered(request), request["from"]
         if type(seq := request["payload"].get("seq", 0)) is not int or seq < 0:
             raise _malformed("`seq` is not a count")
         room.cursors[reader] = max(room.cursors.get(reader, 0), seq)
         return {"seq": room.cursors[reader]}
 
     async def _attach(self, request: Json, _: Delivery) -> Json:
-        room, given = self._rooms.entered(request), request["payload"]
+        room, given = self.lab.part(Rooms).entered(request), request["payload"]
         if not given.get("name") or bool(given.get("location")) == bool(given.get("data_b64")):
             raise _malformed("a file needs a name, and either bytes or a location")
         said = self._link(room, given) if given.get("location") else _store(room, given["data_b64"])
@@ -115,7 +111,7 @@ class RoomContents(Service):
         return {"ref": ref, "digest": digest, "size": given.get("size", 0), "external": location}
 
     async def _fetch(self, request: Json, _: Delivery) -> Json:
-        room = self._rooms.entered(request)
+        room = self.lab.part(Rooms).entered(request)
         file = next((it for it in room.files if it["ref"] == request["payload"].get("ref")), None)
         if file is None or not (file["external"] or file["ref"] in room.drive):
             raise ProtocolError("NOT_FOUND", "this room has no such file")
@@ -125,7 +121,7 @@ class RoomContents(Service):
         return {name: file[name] for name in told} | {"data_b64": room.drive.get(file["ref"])}
 
     async def _note(self, request: Json, _: Delivery) -> Json:
-        room, given = self._rooms.entered(request), request["payload"]
+        room, given = self.lab.part(Rooms).entered(request), request["payload"]
         digest, by = given.get("digest"), request["from"]
         held = any(it["digest"] == digest for it in room.files)
         self.require(
@@ -140,7 +136,10 @@ class RoomContents(Service):
         return {"noted": True, "digest": digest, "note": note}
 
     async def _notes(self, request: Json, _: Delivery) -> Json:
-        notes, digest = self._rooms.entered(request).notes, request["payload"].get("digest")
+        notes, digest = (
+            self.lab.part(Rooms).entered(request).notes,
+            request["payload"].get("digest"),
+        )
         if digest is not None:
             return {"digest": digest, "notes": [it for it in notes if it["digest"] == digest]}
         noted = dict.fromkeys(it["digest"] for it in notes)

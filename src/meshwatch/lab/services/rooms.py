@@ -81,9 +81,6 @@ class Rooms(Service):
     def census(self) -> dict[str, int]:
         return {"rooms": len(self.rooms)}
 
-    def wipe(self) -> None:
-        self.rooms.clear()
-
     def room_of(self, request: Json) -> Room:
         """The room whose descriptor the request shows."""
         shown = dig(request, "payload", "descriptor")

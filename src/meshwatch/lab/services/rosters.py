@@ -7,8 +7,8 @@ from aiohttp import web
 
 from meshwatch.lab.limits import RateLimit
 from meshwatch.lab.part import Part
+from meshwatch.lab.recent import Recent
 from meshwatch.lab.routing import DoorRefusal, json_route, user_key
-from meshwatch.lab.services.keychain import forget_oldest
 from meshwatch.lab.stage import Lab
 from meshwatch.protocol import doors
 from meshwatch.protocol.dialect import requested_offering
@@ -23,16 +23,13 @@ GRANTS = ("messages", "scheduling", "share", "errands")
 class Rosters(Part):
     def __init__(self, lab: Lab) -> None:
         super().__init__(lab)
-        self._stored: dict[str, Json] = {}
+        self._stored: Recent[Json] = Recent()
         self._writes = lab.limit(20, 60)
         self._limits: dict[int, RateLimit] = {}
 
     def routes(self) -> Iterable[web.AbstractRouteDef]:
         path = doors.ROSTERS + "/{owner}"
         return [json_route(self, "PUT", path, self._put), json_route(self, "GET", path, self._get)]
-
-    def wipe(self) -> None:
-        self._stored.clear()
 
     def census(self) -> dict[str, int]:
         return {"expiring rosters": len(self._stored)}
@@ -87,7 +84,6 @@ class Rosters(Part):
         forged = DoorRefusal(400, "the roster's signature does not verify")
         self.require(rule, roster_verifies(roster), forged, case="signature")
         self._stored[owner] = roster
-        forget_oldest(self._stored)
         return {"stored": True}
 
     async def _get(self, _: Json, request: web.Request) -> Json:

@@ -8,20 +8,13 @@ from meshwatch.lab.services.artifacts import Artifacts
 from meshwatch.lab.services.feeds import Feeds
 from meshwatch.lab.services.mailboxes import Mailboxes
 from meshwatch.lab.services.metering import Metering
-from meshwatch.lab.services.room_boards import RoomBoards
 from meshwatch.lab.services.room_contents import RoomContents
 from meshwatch.lab.services.rooms import Rooms
 from meshwatch.lab.services.tasks import Tasks
 from meshwatch.protocol import subjects
 
 # The stock server's order. Every other service belongs to the registry, which starts before these.
-_AFTER_THE_REGISTRY: tuple[tuple[type[Service], ...], ...] = (
-    (Tasks,),
-    (Metering,),
-    (Rooms, RoomContents, RoomBoards),
-    (Artifacts,),
-    (Admission,),
-)
+_AFTER_THE_REGISTRY = (Tasks, Metering, Rooms, Artifacts, Admission)
 # On the stock server a stream holds what these observe, so they miss nothing while they are away.
 _CATCH_UP = (Feeds, RoomContents)
 
@@ -58,5 +51,5 @@ class ServerProcess(Part):
 
 
 def _turn_of(service: Service) -> int:
-    later = enumerate(_AFTER_THE_REGISTRY, 1)
-    return next((turn for turn, kinds in later if isinstance(service, kinds)), 0)
+    kind, later = service.part_of or type(service), enumerate(_AFTER_THE_REGISTRY, 1)
+    return next((turn for turn, it in later if issubclass(kind, it)), 0)

@@ -10,7 +10,6 @@ from meshwatch.lab.services.task_manager.records import PlainTasks
 from meshwatch.lab.stage import Lab
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.dialect import V0_4
-from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.tasks import window_refusal
 from meshwatch.spec import rules
@@ -67,20 +66,12 @@ class Tasks(Service):
             "followed streams": len(self._follows.active),
         }
 
-    def wipe(self) -> None:
-        self._plain.store.clear()
-        self._a2a.store.clear()
-
     def sign_answer(self, request: Json, **members: Any) -> Json:
         follows = dig(request, "payload", "taskId") is not None
         return super().sign_answer(request, **members, **{"v": V0_4.version} if follows else {})
 
     async def _updated(self, delivery: Delivery) -> None:
-        id = delivery.subject.split(".")[2]
-        try:
-            update = envelope.read(delivery.data)
-        except ProtocolError:
-            return
+        id, update = delivery.subject.split(".")[2], envelope.read(delivery.data)
         if update["from"] == self.key.public:
             return
         for store in (self._plain.store, self._a2a.store):
@@ -100,11 +91,9 @@ class Tasks(Service):
     async def _delivered(self, delivery: Delivery) -> None:
         if len(delivery.data) > _LARGEST_OBSERVED:
             return
-        try:
-            seen = envelope.read_verified(delivery.data, self.lab.dialect)
-        except ProtocolError:
-            return
-        if seen.get("to") == delivery.subject.split(".")[2]:
+        seen = envelope.read(delivery.data)
+        of_a_call = seen["type"] == "request" or "in_reply_to" in seen
+        if of_a_call and seen.get("to") == delivery.subject.split(".")[2] and self.verifies(seen):
             self._plain.origins.observe(seen)
 
     async def _get(self, request: Json, delivery: Delivery) -> Json:

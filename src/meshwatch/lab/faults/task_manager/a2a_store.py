@@ -1,8 +1,9 @@
 """Faults in the records of tasks on wire 0.4."""
 
+import unicodedata
 from collections.abc import Sequence
 
-from meshwatch.lab.faults import fault_for
+from meshwatch.lab.faults import each, fault_for, one_in_twenty
 from meshwatch.lab.services.task_manager.a2a_store import A2aTasks
 from meshwatch.lab.services.task_manager.endings import Endings
 from meshwatch.protocol import frames, subjects
@@ -180,3 +181,63 @@ class OneReason(Endings):
     async def announce(self, record: Json, state: str, stated: Json) -> None:
         forgets = state == "canceled" and "task" in record
         await super().announce(record, state, {"reason": "user_requested"} if forgets else stated)
+
+
+# Only exploring finds the rest. Each needs an odd value, history, overlap, long list or luck.
+
+
+def _composed(answer: Json, _request: Json) -> Json:
+    compose = each(str, lambda text: unicodedata.normalize("NFC", text))
+    return answer | {"task": answer["task"] | compose(without(answer["task"], "artifacts"))}
+
+
+def _one_too_far(answer: Json, _request: Json) -> Json:
+    if (token := answer["result"]["nextPageToken"]) and int(token) >= 50:
+        return answer | {"result": answer["result"] | {"nextPageToken": str(int(token) + 1)}}
+    return answer
+
+
+fault_for(
+    rules.A2A_STATUS_APPLIED, "a2a-normalise-text", "Accents in a 0.4 task are composed.", "x03"
+).answers(subjects.A2A_GET, _composed)
+fault_for(
+    rules.A2A_LIST_PAGES,
+    "a2a-skip-between-pages",
+    "Past the 50th task, each page begins one task late.",
+    "x03",
+).answers(subjects.A2A_LIST, _one_too_far)
+fault_for(
+    rules.A2A_TASK_RECORDED,
+    "a2a-sometimes-omit-requester",
+    "One read of a 0.4 task in twenty names no requester.",
+    "x03",
+).answers(subjects.A2A_GET, one_in_twenty(lambda it: without(it, "requester")))
+
+
+@fault_for(rules.A2A_ARTIFACTS_APPLIED, "a2a-append-to-the-first-chunk", "", "x03")
+class AppendsToTheFirstChunk(A2aTasks):
+    """A chunk is appended to an artifact as it first was, so those between are lost."""
+
+    def _after(self, record: Json | None, event: Json) -> Json | None:
+        task = super()._after(record, event)
+        if task and dig(event, "artifactUpdate", "append"):
+            new = event["artifactUpdate"]["artifact"]
+            for it in task["artifacts"]:
+                if it["artifactId"] == new["artifactId"] and len(it["parts"]) == 3:
+                    del it["parts"][1]
+        return task
+
+
+@fault_for(rules.A2A_STATUS_APPLIED, "a2a-lose-overlapping-changes", "", "x03")
+class LosesOverlappingChanges(A2aTasks):
+    """Changes with no read between them each merge their metadata into what was last read."""
+
+    def _after(self, record: Json | None, event: Json) -> Json | None:
+        if record and dig(event, "statusUpdate", "metadata"):
+            read = record.setdefault("read", record["task"].get("metadata", {}))
+            record = {"task": record["task"] | {"metadata": read}}
+        return super()._after(record, event)
+
+    def _find(self, request: Json, frame: Json | None) -> Json | None:
+        (super()._find(request, frame) or {}).pop("read", None)
+        return super()._find(request, frame)

@@ -1,7 +1,8 @@
 """Faults in how a task's budget is kept and revised."""
 
-from meshwatch.lab.faults import fault_for
+from meshwatch.lab.faults import each, fault_for
 from meshwatch.lab.services.task_manager.budgets import Budgets, is_past
+from meshwatch.lab.services.task_manager.records import PlainTasks
 from meshwatch.protocol import subjects
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.spec import rules
@@ -91,3 +92,39 @@ class FailsOverdue(Budgets):
         await super()._mark_overdue(record)
         if record.get("overdue"):
             record["state"] = "failed"
+
+
+# Only exploring finds the rest. Each needs an odd value, history, overlap, long list or luck.
+
+
+_READ, _NARROWED = subjects.task_get("*"), each(int, lambda it: it % 2**32)
+fault_for(
+    rules.BUDGET_REVISION_RECORDED, "tasks-narrow-budgets", "A budget keeps 32 bits.", "x02"
+).answers(_READ, lambda it, _: it | {"budget": _NARROWED(it.get("budget"))})
+
+
+@fault_for(rules.BUDGET_NEVER_RETROACTIVE, "tasks-forget-spend", "", "x02")
+class ForgetsSpend(Budgets):
+    """An update that reports no cost wipes out the spend that was reported before."""
+
+    def account(self, record: Json, update: Json) -> None:
+        if record["state"] == "working":
+            record.pop("reported_spend", None)
+        super().account(record, update)
+
+
+@fault_for(rules.BUDGET_REVISION_RECORDED, "tasks-lose-overlapping-revisions", "", "x02")
+class LosesOverlappingRevisions(PlainTasks):
+    """A revision that comes right behind a pause, before any read, is overwritten by the pause."""
+
+    async def apply(self, id: str, update: Json) -> None:
+        record = self.store.get(id, {})
+        written_back = record.pop("unwritten", {})
+        await super().apply(id, update)
+        record |= written_back
+        if dig(update, "payload", "status") == "input_required" and "budget" in record:
+            record["unwritten"] = {"budget": record["budget"]}
+
+    async def read(self, id: str, reader: str) -> Json:
+        self.store.get(id, {}).pop("unwritten", None)
+        return await super().read(id, reader)

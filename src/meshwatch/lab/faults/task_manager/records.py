@@ -1,6 +1,6 @@
 """Faults in the records of tasks on wires 0.2 and 0.3."""
 
-from meshwatch.lab.faults import fault, fault_for, silence
+from meshwatch.lab.faults import fault, fault_for, one_in_twenty, silence, state
 from meshwatch.lab.services.task_manager.records import PlainTasks
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.envelope import ProtocolError
@@ -192,3 +192,44 @@ class KeepsOldest(PlainTasks):
         oldest = [*record["history"], update][: self.history_cap]
         super()._note(record, update)
         record["history"] = oldest
+
+
+@fault_for(rules.ANSWERS_NEVER_GO_BACK, "tasks-blink", "", "c02")
+class TasksBlink(PlainTasks):
+    """The first read of a task that has just completed finds nothing."""
+
+    async def read(self, id: str, reader: str) -> Json:
+        record = self.store.get(id, {})
+        if record.get("state") == "completed" and id not in self._denied:
+            self._denied.add(id)
+            raise ProtocolError("TASK_NOT_FOUND", "there is no such task")
+        return await super().read(id, reader)
+
+    _denied = state(set[str])
+
+
+@fault_for(rules.ANSWERS_NEVER_GO_BACK, "tasks-undo-revisions", "", "r07c")
+class UndoesRevisions(PlainTasks):
+    """A change of state puts back the budget that the task was made with."""
+
+    async def _move(self, record: Json, state: str, update: Json) -> None:
+        if first := next((it["budget"] for it in record["history"] if "budget" in it), None):
+            record["budget"] = first
+        await super()._move(record, state, update)
+
+
+# Only exploring finds the rest. Each needs an odd value, history, overlap, long list or luck.
+
+
+fault_for(
+    rules.TASK_ARTIFACTS_KEPT,
+    "tasks-cap-artifacts",
+    "A record shows only its last 100 artifacts.",
+    "x02",
+).answers(_READ, lambda it, _: it | {"artifacts": it["artifacts"][-100:]})
+fault_for(
+    rules.TASK_RECORD_DESCRIBES_IT,
+    "tasks-sometimes-misdate",
+    "One read in twenty has no time of making.",
+    "x02",
+).answers(_READ, one_in_twenty(lambda it: without(it, "created_at")))
