@@ -203,6 +203,12 @@ def test_a_loss_needs_no_baseline_entry_unless_a_restart_explains_it():
     assert Record(Expectations()).sweep(c02=lost | {"disturbed": True}).decision is HOLD
 
 
+def test_a_go_ahead_names_a_skip_that_the_baseline_does_not_record():
+    record = Record(Expectations("b.json", {"c16": Status.PASS}))
+    verdict = record.sweep(3, c02={"status": Status.SKIP})
+    assert "1 skipped (not in the baseline: c02)" in verdict.reason
+
+
 def test_a_go_ahead_says_what_it_left_out():
     entries = {"c16": Status.PASS, "c02": Status.SKIP, "c20": Status.PASS}
     verdict = Record(Expectations("b.json", entries)).sweep(3, c02={"status": Status.SKIP})

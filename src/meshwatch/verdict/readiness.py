@@ -156,10 +156,14 @@ class Readiness:
         """What a go-ahead rests on, and what it leaves out."""
         runs = [run for run in self._latest() if run.check in self.terms.fresh_for]
         count = Counter(run.status for run in runs)
+        # Nobody has accepted these, so they are named.
+        skips = (it for it in runs if it.status is Status.SKIP and not it.is_witness)
+        unrecorded = ", ".join(it.check for it in skips if it.expected is None)
+        named = f" (not in the baseline: {unrecorded})" if unrecorded else ""
         left_out = {
             "known red": sum(run.is_known for run in runs),
             "waived": sum(run.is_waived for run in runs),
-            "skipped": count[Status.SKIP],
+            f"skipped{named}": count[Status.SKIP],
             "not run": len({*self.terms.checks, *self.expectations.entries}) - len(runs),
         }
         told = (f"{number} {what}" for what, number in left_out.items() if number)
