@@ -10,7 +10,7 @@ from meshwatch.model.coverage import State
 from meshwatch.model.facts import (
     BeforeDeploy,
     Phase,
-    PhaseBegan,
+    PhaseBegan, StillWatching,
     StoredFact,
     WatchBegan,
     WatchEnded,
@@ -216,6 +216,24 @@ def test_with_no_marker_a_death_holds_within_two_minutes_until_a_marker_accepts_
     assert (scene.coverage(), scene.call(first=True)) == ("pending", NOT_BACK)
     scene.add(Marker(scene.now, "retired"))
     assert (scene.call(), str(scene)) == ([], "9 of 9 agents are back")
+
+
+@pytest.mark.parametrize("calls_the_roll", [False, True])
+@pytest.mark.parametrize("end", ["killed", "ended", "rebooted"])
+def test_once_roll_calls_stop_only_a_loop_that_never_judged_agents_stops_waiting(
+    end, calls_the_roll
+):
+    scene = Scene(continuity=calls_the_roll)
+    scene.sign()
+    scene.dead = {"c"}
+    scene.call()
+    scene.now += 60
+    scene.add(StillWatching())
+    assert scene.objections() == WAITING
+    if end == "ended":
+        scene.add(WatchEnded())
+    scene.now += {"killed": 40, "ended": 0, "rebooted": -90_000}[end]
+    assert scene.objections() == WAITING * calls_the_roll
 
 
 def test_while_nobody_watched_one_may_have_deregistered_but_none_may_have_died():

@@ -21,6 +21,7 @@ from meshwatch.model.roster import Member, Roster
 from meshwatch.model.timeline import Marker
 from meshwatch.verdict import attendance
 from meshwatch.verdict.decision import Decision, Reason, Verdict, hold
+from meshwatch.verdict.freshness import is_alive
 
 _WHAT = "the agents"
 _ORDER = {state: place for place, state in enumerate(AgentState)}
@@ -44,7 +45,7 @@ class FleetJudge:
         """The latest roll call with our set-up."""
         self._look_is_ours = False
         self._callers: dict[str, float] = {}
-        """When each process that is still running last called the roll."""
+        """For each process that calls the roll and has not ended, when it last stored a fact."""
         self._blind_since = 0.0
         self._tallied: StoredFact[Fact] = StoredFact(StillWatching())
         self._decider = ""
@@ -52,6 +53,8 @@ class FleetJudge:
         self._judged: Fleet | None = None
 
     def take(self, entry: StoredFact[Fact]) -> None:
+        if entry.watcher in self._callers or isinstance(entry.fact, Roll):
+            self._callers[entry.watcher] = entry.uptime
         match fact := entry.fact:
             case WatchBegan() if fact.setup != self._terms.setup:
                 self._others.add(entry.watcher)
@@ -77,10 +80,11 @@ class FleetJudge:
         if silent := fleet.having(AgentState.SILENT):
             reason = f"{names_of(silent)} answered before, and not since"
             yield Verdict(Decision.ROLL_BACK, reason, kind=Reason.AGENT_SILENT)
-        is_called = any(now < at + attendance.RECENT_SECONDS for at in self._callers.values())
+        # A process that calls no roll itself waits only while another does, or it would never end.
+        waits = self._terms.continuity or self.roster.in_rollout(now)
+        waits = waits or any(is_alive(at, now) for at in self._callers.values())
         for it in (*self._about_absences(fleet), *self._about_tasks(fleet)):
-            # With nobody calling the roll, the wait would never end.
-            if it.kind is not Reason.WAITING or is_called or self.roster.in_rollout(now):
+            if waits or it.kind is not Reason.WAITING:
                 yield it
 
     def coverage(self, now: float) -> Owed:
@@ -193,7 +197,6 @@ class FleetJudge:
     def _take_roll(self, entry: StoredFact[Roll]) -> None:
         roll = entry.fact
         roster, began = self.roster, _began(entry)
-        self._callers[entry.watcher] = entry.uptime
         if entry.watcher not in self._others:
             earlier = self._look.fact if self._look and self._look_is_ours else None
             if not (earlier and earlier.blind and earlier.failed == roll.failed):

@@ -2,6 +2,14 @@
 
 from meshwatch.verdict.decision import Decision, Reason, Verdict, hold
 
+PULSE_SECONDS = 8.0
+"""A loop that is watching stores a fact at least this often."""
+
+
+def is_alive(last_stored: float, now: float) -> bool:
+    """Whether a loop still watches. A kill leaves no fact, and a reboot sets the clock back."""
+    return abs(now - last_stored) <= 4 * PULSE_SECONDS
+
 
 def is_overdue(age: float, fresh_for: float, duration_ms: float) -> bool:
     """A slow check is allowed the time that its next run takes."""

@@ -11,8 +11,6 @@ from meshwatch.verdict.decision import Decision, Reason, Verdict, hold
 from meshwatch.verdict.fold import NOBODY, Fold
 from meshwatch.verdict.judgement import standing, verdict_of
 
-PULSE_SECONDS = 8.0
-"""A loop stores something at least this often."""
 # For how long the verdict of a loop that has ended still stands, so that `gate && status` agree.
 _GRACE_SECONDS = 25.0
 _MERE_WAITS = (Reason.WAITING, Reason.STALE, Reason.NO_BASELINE, Reason.NOTHING_LIVE)

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from meshwatch.model.coverage import Owed, State
 from meshwatch.model.facts import Phase
 from meshwatch.verdict.fold import Fold
-from meshwatch.verdict.on_record import PULSE_SECONDS
+from meshwatch.verdict.freshness import is_alive
 from meshwatch.verdict.rollout import Rollout
 
-_SILENT_SECONDS = 4 * PULSE_SECONDS
 _SHOWN_SECONDS = 600.0
 """For how long one that has ended is still news."""
 
@@ -30,7 +29,7 @@ def rollout_status(fold: Fold, now: float) -> RolloutStatus | None:
     if (rollout := fold.rollouts.fitting or fold.rollouts.current) is None:
         return None
     quiet = now - rollout.heard if now >= rollout.heard else float("inf")
-    is_lost = rollout.has_process and quiet > _SILENT_SECONDS
+    is_lost = rollout.has_process and not is_alive(rollout.heard, now)
     # One that got no further than the fit has no marker of its own for a later one to replace.
     is_cleared = fold.marker is not None and fold.marker.at > rollout.began_at
     if (rollout.ended and quiet > _SHOWN_SECONDS) or (is_cleared and (rollout.ended or is_lost)):

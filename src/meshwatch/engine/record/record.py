@@ -38,8 +38,8 @@ from meshwatch.verdict.activity import Activity
 from meshwatch.verdict.alarms import Alarms
 from meshwatch.verdict.decision import STARTING
 from meshwatch.verdict.fold import Fold, Scope
+from meshwatch.verdict.freshness import PULSE_SECONDS
 from meshwatch.verdict.judgement import standing, verdict_of
-from meshwatch.verdict.on_record import PULSE_SECONDS
 from meshwatch.verdict.rollout_status import RolloutStatus, rollout_status
 
 State = Expectations | BrokerStates | Landmarks | TimeAway | RolloutOwes | Concern
