@@ -14,7 +14,6 @@ from meshwatch.engine.record.recall import recalled
 from meshwatch.engine.watchers.answers import answer_from
 from meshwatch.model.check_info import CheckInfo, Footprint
 from meshwatch.model.errors import InputError
-from meshwatch.model.facts import StoredFact
 from meshwatch.model.result import Result
 from meshwatch.model.status import UnderTest
 from meshwatch.model.target import Target
@@ -22,7 +21,7 @@ from meshwatch.model.timeline import Run
 from meshwatch.store.baseline import Baseline
 from meshwatch.store.bundle import Bundle
 from meshwatch.tui.source import Source
-from meshwatch.verdict.flapping import Flapping
+from meshwatch.verdict import flapping
 
 T = TypeVar("T")
 _UNKNOWN = CheckInfo(
@@ -45,9 +44,10 @@ class BundleSource(Source):
             if event.latest and (event.latest.known or event.latest.waived):
                 self.board.rows[event.id].result = event.latest  # The cover has no decisions.
         self.board.builds = cover.builds
-        self.board.marker = history.last_operator_marker()
-        flapping = _flapping(self.board, baseline, cover.made_at)
-        self.board.verdict = replace(self.board.verdict, flapping=flapping)
+        self.board.marker = marker = history.last_operator_marker()
+        after, settle = marker.after_run if marker else 0, self.board.options.settle
+        runs = [run for it in past for run in it.runs if run.id > after]
+        self.board.verdict = flapping.from_runs(runs, baseline.expectations, settle, cover.made_at)
         for marker in history.markers():
             self.note_marker(marker)
         self.cover = cover
@@ -60,17 +60,6 @@ class BundleSource(Source):
 
     async def ask(self, question: Question[T], patience: float = 15) -> T:
         return cast(T, await asyncio.to_thread(answer_from, self._history, question))
-
-
-def _flapping(board: Board, baseline: Baseline, made_at: float) -> tuple[str, ...]:
-    """The cover has the verdict only in words, and an old bundle has runs but no facts."""
-    after, expectations = board.marker.after_run if board.marker else 0, baseline.expectations
-    runs = [run for row in board.rows.values() for run in row.recent if run.id > after]
-    flapping = Flapping(board.options.settle)
-    for run in runs:
-        flapping.take(StoredFact(run, uptime=run.at))
-    wrong = {run.check for run in runs if expectations.judge(run).wrong_answers}
-    return tuple(flapping.checks(made_at, expectations, wrong))
 
 
 def _check(past: Recalled) -> CheckInfo:

@@ -5,6 +5,18 @@ from collections.abc import Iterator
 from meshwatch.model.facts import Concern, Fact, StoredFact, is_a
 from meshwatch.verdict.decision import Decision, Verdict
 
+_UNSHARED_ADVICE = (
+    "A meshwatch saw this while it could not use the history, and only it has the evidence. "
+    "Look there, start it again, and drop a marker."
+)
+
+
+def unshared(verdict: Verdict, *, marked_since: bool) -> Concern:
+    """A verdict that one process reached while the history was unusable, as a fact for the others.
+    A marker stored meanwhile may or may not have accepted its reds, so then it only holds."""
+    rolls_back = verdict.decision is Decision.ROLL_BACK and not marked_since
+    return Concern("unshared", verdict.reason, _UNSHARED_ADVICE, verdict.checks, rolls_back, final=True)
+
 
 class Concerns:
     def __init__(self) -> None:

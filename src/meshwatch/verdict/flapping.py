@@ -6,13 +6,14 @@ runs do not.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from meshwatch.model.facts import Expectations, StoredFact
 from meshwatch.model.status import OUR_OWN
 from meshwatch.model.timeline import Run
-from meshwatch.verdict.decision import Decision, Reason, Verdict, because_of, what_happened
+from meshwatch.verdict.decision import STARTING, Decision, Reason, Verdict, because_of, what_happened
 
 WINDOW = 10
 
@@ -56,6 +57,15 @@ class Flapping:
                     )
                     found[id] = because_of([last.fact], Decision.HOLD, Reason.FLAPPING, told)
         return found
+
+
+def from_runs(runs: Sequence[Run], expectations: Expectations, settle: float, at: float) -> Verdict:
+    """A verdict that only names the flapping checks, for a bundle, which may hold no facts."""
+    flapping = Flapping(settle)
+    for run in runs:
+        flapping.take(StoredFact(run, uptime=run.at))
+    wrong = {run.check for run in runs if expectations.judge(run).wrong_answers}
+    return replace(STARTING, flapping=tuple(flapping.checks(at, expectations, wrong)))
 
 
 def _is_mesh_red(run: Run, expectations: Expectations) -> bool:

@@ -1,4 +1,4 @@
-"""What a process finds while its history is in memory reaches the others once the file works."""
+"""After the history's file has failed: storing our HOLD or ROLL BACK in it once it works again."""
 
 import asyncio
 import time
@@ -7,15 +7,12 @@ from pathlib import Path
 
 from meshwatch.engine import clock
 from meshwatch.model.errors import InputError
-from meshwatch.model.facts import Concern, StoredFact
+from meshwatch.model.facts import StoredFact
 from meshwatch.store.history import History
-from meshwatch.verdict.decision import Decision, Verdict
+from meshwatch.verdict.concerns import unshared
+from meshwatch.verdict.decision import Verdict
 
 RETRY_SECONDS = 5.0
-_ADVICE = (
-    "A meshwatch saw this while it could not use the history, and only it has the evidence. "
-    "Look there, start it again, and drop a marker."
-)
 
 
 class Handover:
@@ -27,7 +24,7 @@ class Handover:
         self._next_try = 0.0
 
     def offer(self, standing: Verdict | None) -> None:
-        """Does not wait, since a locked file takes long to refuse."""
+        """Try to store it in the background, since a locked file takes long to refuse."""
         idle = self._trying is None or self._trying.done()
         if idle and standing and standing.reason != self._handed and clock.now() >= self._next_try:
             self._next_try = clock.now() + RETRY_SECONDS
@@ -41,11 +38,7 @@ class Handover:
 
     def _store(self, standing: Verdict) -> None:
         with suppress(InputError), closing(History(self._path)) as history:
-            # A marker stored meanwhile may or may not have accepted our red, so then only hold.
             marked = any(it.is_operator_marker for it in history.facts(self._last_fact))
-            sure = standing.decision is Decision.ROLL_BACK and not marked
-            concern = Concern(
-                "unshared", standing.reason, _ADVICE, standing.checks, rolls_back=sure, final=True
-            )
+            concern = unshared(standing, marked_since=marked)
             history.append([(StoredFact(concern, uptime=clock.now(), at=time.time()), None)])
             self._handed = standing.reason
