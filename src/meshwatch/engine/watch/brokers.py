@@ -1,5 +1,4 @@
-"""A standing connection to each broker, which notices outages, restarts, lame-duck mode and
-changes in the cluster."""
+"""A standing connection to each broker, which notices outages, restarts and lame-duck mode."""
 
 import asyncio
 import math
@@ -12,6 +11,8 @@ from typing import Any
 from meshwatch.engine import clock
 from meshwatch.engine.events import BrokersSeen, Notice
 from meshwatch.engine.run.stalls import Stalls
+from meshwatch.engine.watch.cluster import ClusterChanges
+from meshwatch.engine.watch.rolling import RollingRestart
 from meshwatch.mesh.brokers import Member, Place
 from meshwatch.mesh.dialer import NotOffered
 from meshwatch.mesh.discovery import discover_nodes
@@ -32,11 +33,6 @@ _PING_SECONDS = 2.0
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 2.0
 # Without a usable credential each look is a refusal in the broker's log, so looks are rare.
 _REFUSED_SECONDS = 60.0
-# How long nats-server takes by default to shed its clients in lame-duck mode.
-_DRAIN_SECONDS = 120.0
-# For how long after a marker, or after another's return, a broker's going reads as part of a roll.
-_ROLL_SECONDS = 900.0
-_HEADCOUNT_SECONDS = 60.0
 
 
 class BrokerWatch:
@@ -46,28 +42,19 @@ class BrokerWatch:
         on_change: Callable[[BrokersSeen], None],
         on_marker: Callable[[Marker], None],
         rest: Callable[..., Awaitable[None]],
-        stalls: Stalls | None = None,
-        settle: float = 60.0,
+        stalls: Stalls,
+        settle: float,
     ) -> None:
-        self._stalls = stalls or Stalls()
-        self._settle = settle
-        self._marked = -math.inf
-        self._answered: set[str] = set()
-        self._went: dict[str, float] = {}
-        self._came: dict[str, float] = {}
-        self._session = session
-        self._on_change = on_change
-        self._on_marker = on_marker
+        self._session, self._rest, self._stalls = session, rest, stalls
+        self._on_change, self._on_marker = on_change, on_marker
+        self.rolling = RollingRestart(session.membership, settle)
+        self._cluster = ClusterChanges(session.membership, self._mark)
         self._cluster_changed = asyncio.Event()
-        self._rest = rest
-        self._draining: dict[str, float] = {}
+        self._answered: set[str] = set()
         self._servers: dict[str, Server] = {}
         self._down: dict[str, str] = {}
         self._changed = -math.inf
         self._published: object = None
-        self._listed: dict[tuple[str | None, bool], set[str]] = {}
-        self._members: set[str] = set()
-        self._counted: dict[str, tuple[float, int]] = {}
         session.membership.on_new = self._started
 
     def disturbed_since(self, began: float) -> bool:
@@ -76,13 +63,6 @@ class BrokerWatch:
     def changed_since(self, moment: float) -> bool:
         """Whether a broker has gone or come back since."""
         return self._changed > moment
-
-    def is_draining(self) -> bool:
-        return any(clock.now() < until for until in self._draining.values())
-
-    def expect_roll(self, marked: float) -> None:
-        self._marked = marked
-        self._came = {url: at for url, at in self._came.items() if at > marked}
 
     def are_down(self, urls: Iterable[str]) -> bool:
         """Whether these brokers are known to be gone. That a discovered one has never answered
@@ -94,7 +74,7 @@ class BrokerWatch:
         self,
         spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
         on_new_brokers: Callable[[], None] | None,
-        on_discovery: Callable[[Notice], None] = lambda notice: None,
+        on_discovery: Callable[[Notice], None],
     ) -> None:
         """With `on_new_brokers`, also follow the brokers that the cluster advertises."""
         watches: dict[str, asyncio.Task[None]] = {}
@@ -102,7 +82,7 @@ class BrokerWatch:
         while True:
             for url in watches.keys() - self._session.urls:
                 await end_tasks([watches.pop(url)])
-                for known in (self._servers, self._down, self._draining):
+                for known in (self._servers, self._down, self.rolling.draining_until):
                     known.pop(url, None)
                 self._publish_if_changed()
             for url in self._session.urls:
@@ -134,7 +114,7 @@ class BrokerWatch:
                     pause = _REFUSED_SECONDS
                 except WireError as error:
                     self._failed(url, error)
-                    pause = min(2 * pause, _LONGEST_RETRY / (4 if self.is_draining() else 1))
+                    pause = min(2 * pause, _LONGEST_RETRY / (4 if self.rolling.is_draining() else 1))
                 except OSError:  # This machine's trouble, which says nothing of the broker.
                     pause = _LONGEST_RETRY
                 if holds:
@@ -156,7 +136,7 @@ class BrokerWatch:
         async def connect(broker: str | None) -> None:
             link = Link(NoTap(session.target.patience), "standing", probing=True)
             await session.open(link, Place(url, broker), self._credential())
-            self._note_advertised(link.server, news=False)
+            self._note_advertised(link.server, is_update=False)
             membership.hold(link.server)
             link.on_advertised = lambda: self._advertised(link.server)
             holds[task := asyncio.create_task(self._hold(link))] = link
@@ -171,7 +151,7 @@ class BrokerWatch:
                 with suppress(NotOffered):
                     await connect(member.server.id)
         if link := next((it for it in holds.values() if not it.closed.is_set()), None):
-            await self._count_heads(link)
+            await self._cluster.count_if_due(link)
         self._answered.add(url)  # Only now, so that the cluster's size is known by then.
         self._publish_if_changed()
 
@@ -200,21 +180,6 @@ class BrokerWatch:
         if frozen:
             self._failed(link.server.url, frozen, link.server)
 
-    async def _count_heads(self, link: Link) -> None:
-        """Count a cluster that does not advertise its brokers: each minute, and after any
-        change."""
-        cluster, membership = link.server.cluster or "", self._session.membership
-        at, changes = self._counted.get(cluster, (-math.inf, 0))
-        current = clock.now() < at + _HEADCOUNT_SECONDS and changes == membership.changes
-        if current or at == math.inf or not hides_its_brokers(link.server):
-            return
-        before = membership.headcounts.get(cluster)
-        count = await count_heads(link, membership)
-        # One that does not answer is not asked again, since each denial is a line in its log.
-        self._counted[cluster] = clock.now() if count else math.inf, membership.changes
-        if before and count and count != before:
-            self._mark(f"the cluster went from {before} to {counted(count, 'broker')}", None)
-
     def _failed(self, url: str, error: WireError, frozen: Server | None = None) -> None:
         patience = self._session.target.patience
         if self._stalls.starved(clock.now() - patience, patience):
@@ -222,10 +187,10 @@ class BrokerWatch:
         if any(url in member.held for member in self._session.membership.members):
             # The address still works, so only a marker keeps earlier passes from counting.
             if frozen:
-                self._mark(f"{self._which(frozen)} has stopped answering", None)
+                self._mark(f"{self.rolling.key_of(frozen)} has stopped answering", None)
             return
         if url not in self._down:
-            self._changed = self._went[url] = clock.now()
+            self._changed = self.rolling.went_at[url] = clock.now()
         self._down[url] = str(error)
         self._session.down.add(url)
         self._publish_if_changed()
@@ -240,60 +205,31 @@ class BrokerWatch:
         self._publish_if_changed()
 
     def _began_draining(self, server: Server) -> None:
-        which = self._which(server)
-        if which == server.url:
+        key = self.rolling.key_of(server)
+        if key == server.url:
             self._session.down.add(server.url)
-        self._draining[which] = clock.now() + _DRAIN_SECONDS
-        self._mark(f"{self._name(which)} entered lame-duck mode", f"lame duck {server.id}")
+        self.rolling.began_draining(server)
+        self._mark(f"{self._name(key)} entered lame-duck mode", f"lame duck {server.id}")
 
     def _started(self, member: Member, before: Server | None) -> None:
         """Handle a new broker id. It is a restart if the member was known `before`."""
-        server, which = member.server, self._which(member.server)
-        gone = (it.name for it in self._session.membership.members if not it.held)
-        for ended in (*member.urls, *gone):
-            self._draining.pop(ended, None)
+        server, key = member.server, self.rolling.key_of(member.server)
+        self.rolling.started(member, restarted=before is not None)
         if before is not None:
-            self._came |= dict.fromkeys(
-                member.urls if which == server.url else [which], clock.now()
-            )
             change = f"went from {before.version} to {server.version}"
             what = "restarted" if before.version == server.version else change
-            self._mark(f"{self._name(which)} {what}", f"start {server.id}")
+            self._mark(f"{self._name(key)} {what}", f"start {server.id}")
         self._publish_if_changed()
 
     def _advertised(self, server: Server) -> None:
         self._session.membership.hold(server)
-        self._note_advertised(server, news=True)
+        self._note_advertised(server, is_update=True)
         self._publish_if_changed()
 
-    def _note_advertised(self, server: Server, *, news: bool) -> None:
-        """Mark a change in the advertised addresses. `news` is true for an update on an open
-        connection, and false for a greeting, which is used only if no such connection exists."""
+    def _note_advertised(self, server: Server, *, is_update: bool) -> None:
         self._cluster_changed.set()
-        kind, listed = _kind_of_list(server), set(server.advertised)
-        held = (word for it in self._session.membership.members for word in it.held.values())
-        if not news and kind in map(_kind_of_list, held):
-            return
-        before, self._listed[kind] = self._listed.get(kind, listed), listed
-        # A broker that has just started lists nobody, and one that is left alone lists itself.
-        alone = not (before and listed) and len(before | listed) == 1
-        if listed == before or alone:
-            return
-        if listed - before:
-            self._draining = {it: at for it, at in self._draining.items() if self._is_address(it)}
-        changes = (("now", listed - before), ("no longer", before - listed))
-        said = " and ".join(f"{how} advertises {few(sorted(it))}" for how, it in changes if it)
-        # The same change may come again, so only processes that see it at one moment share a key.
-        key = f"advertised {int(time.time() / 2)} {said}"
-        self._mark(f"the cluster {said}", key)
-
-    def _note_departures(self, cluster: Cluster) -> None:
-        """Mark the brokers that have gone, unless the advertised list already shows that."""
-        left, self._members = self._members - set(cluster.answered), set(cluster.answered)
-        for member in self._session.membership.members:
-            unlisted = member.address is None and not member.urls & self._down.keys()
-            if member.name in left and unlisted:
-                self._mark(f"{member.name} no longer answers", f"gone {member.server.id}")
+        if self._cluster.note_advertised(server, is_update=is_update):
+            self.rolling.cluster_grew()
 
     def _mark(self, text: str, key: str | None) -> None:
         self._changed = clock.now()
@@ -302,10 +238,11 @@ class BrokerWatch:
     def _publish_if_changed(self) -> None:
         urls, membership = self._session.urls, self._session.membership
         servers = tuple(server for url in urls for server in self._servers_at(url))
-        self._note_departures(cluster := membership.cluster())
+        self._cluster.note_departures(cluster := membership.cluster(), self._down.keys())
         down = tuple(self._name(url) for url in urls if url in self._down)
         outage = self._down[urls[0]] if down and len(down) == len(urls) else None
-        roll = None if outage else self._roll()
+        states = {} if outage else self.rolling.states(urls, self._down)
+        roll = ", ".join(f"{self._name(key)} {state}" for key, state in states.items()) or None
         unheard = tuple(
             self._name(url) for url in urls if url not in {*self._down, *self._answered}
         )
@@ -321,36 +258,8 @@ class BrokerWatch:
             return [replace(it.held[url], name=it.name) for it in behind]
         return [replace(self._servers[url], name=self._name(url))] if url in self._servers else []
 
-    def _roll(self) -> str | None:
-        """Describe a rolling restart in progress. None if a broker went without warning, or has
-        stayed away too long."""
-        now, states = clock.now(), {}
-        expected = max([self._marked, *self._came.values()]) > now - _ROLL_SECONDS
-        behind = sorted(it for it in {*self._draining, *self._came} if not self._is_address(it))
-        for url in [*self._session.urls, *behind]:
-            draining = now < self._draining.get(url, 0)
-            if url in self._down:
-                if not (draining or (expected and now < self._went[url] + self._settle)):
-                    return None
-                states[url] = "draining" if draining else "away"
-            elif draining:
-                states[url] = "draining"
-            elif self._came.get(url, -math.inf) > now - _ROLL_SECONDS:
-                states[url] = "back"
-        if set(states.values()) <= {"back"}:
-            return None
-        return ", ".join(f"{self._name(url)} {state}" for url, state in states.items())
-
-    def _which(self, server: Server) -> str:
-        """What a roll knows a broker by: its address, or behind a load balancer its name."""
-        membership = self._session.membership
-        return membership.named(server).name if server.url in membership.balancers else server.url
-
-    def _is_address(self, which: str) -> bool:
-        return all(member.name != which for member in self._session.membership.members)
-
     def _name(self, url: str) -> str:
-        if not self._is_address(url):
+        if not self.rolling.is_address(url):
             return url
         balancers = self._session.membership.balancers
         servers = {at: it for at, it in self._servers.items() if at not in balancers}
@@ -363,6 +272,3 @@ class BrokerWatch:
             return None
 
 
-def _kind_of_list(server: Server) -> tuple[str | None, bool]:
-    """WebSocket clients are given other addresses than the rest."""
-    return server.cluster, server.url.startswith("ws")

@@ -376,7 +376,7 @@ class Monitor:
         if self.sweeper.sweeps and not self._options.once:
             with suppress(OSError):
                 WitnessStore(self.session.target).start_afresh(marker)
-        self._brokers.expect_roll(clock.now() - max(time.time() - marker.at, 0))
+        self._brokers.rolling.expect(clock.now() - max(time.time() - marker.at, 0))
 
     def _on_sign(self, marker: Marker) -> None:
         self._must_survey = True
