@@ -10,20 +10,22 @@ from tests.support import target_of
 
 
 async def test_leftovers_whose_keys_are_in_use_wait_for_the_next_turn(lab, monkeypatch):
-    session, turns = Session(target_of(lab)), []
+    session, turns, notices = Session(target_of(lab)), [], []
     key = session.keyring.derive("left over")
     session.journal.add(registration.kind, session.keyring.seal(key), {}).abandon()
     remove = housekeeping.remove_leftovers
     monkeypatch.setattr(housekeeping, "remove_leftovers", lambda it: turns.append(1) or remove(it))
-    keeper = housekeeping.Housekeeping(session, [all_checks()["c14"]], Pacer(session.target))
+    keeper = housekeeping.Housekeeping(session, [all_checks()["c14"]], Pacer(session.target), notices.append)
 
     with ExitStack() as leases:
         assert session.keyring.lease(key.public, leases)
-        notices = [*await keeper.chores(), *await keeper.chores()]
+        await keeper.chores()
+        await keeper.chores()
     assert (len(turns), [it for it in notices if getattr(it, "text", None)]) == (1, [])
     assert session.journal.held() == {registration.kind: 1}
 
     later = clock.now() + 61
     monkeypatch.setattr(clock, "now", lambda: later)
-    assert "removed 1 thing that an earlier run left" in [it.text for it in await keeper.chores()]
+    await keeper.chores()
+    assert notices[-1].text == "removed 1 thing that an earlier run left"
     assert session.journal.held() == {}

@@ -207,7 +207,9 @@ def test_targets_that_name_different_brokers_of_one_mesh_share_a_quota(tmp_path)
     ],
 )
 def test_http_calls_keep_to_the_platforms_limit_unless_the_mesh_is_the_server_alone(parts, most):
-    assert Pacer(production()).fit_to(MeshFacts(parts=parts)).limits[Quota.HTTP] == most
+    pacer = Pacer(production())
+    pacer.fit_to(MeshFacts(parts=parts))
+    assert pacer.limits[Quota.HTTP] == most
 
 
 def test_a_clock_set_back_does_not_lock_a_quota_for_days():

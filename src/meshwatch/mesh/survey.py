@@ -8,7 +8,7 @@ from meshwatch.mesh.access import Access
 from meshwatch.mesh.session import Session
 from meshwatch.model.check_info import Quota
 from meshwatch.model.errors import Missing, Unusable
-from meshwatch.model.mesh import A2A_TASKS, PLAIN_TASKS, MeshFacts
+from meshwatch.model.mesh import A2A_TASKS, PLAIN_TASKS, DialectSource, MeshFacts
 from meshwatch.model.text import brief
 from meshwatch.protocol import doors, envelope, subjects
 from meshwatch.protocol.dialect import V0_2, V0_3, dialect_of
@@ -28,7 +28,8 @@ async def survey(session: Session) -> MeshFacts:
         capabilities, sandbox, (version, tasks) = await asyncio.gather(
             _capabilities(access), _has_sandbox(access), _ask_services(access)
         )
-    dialect, source = session.facts.dialect, "assumed"
+    dialect = session.facts.dialect
+    source: DialectSource = "assumed"
     if session.target.dialect:
         dialect, source = session.target.dialect, "setting"
     elif (reported := capabilities.get("protocol", version)) is not None:

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 from urllib.parse import urlsplit
 
 from meshwatch.protocol.dialect import V0_3, V0_4, Dialect
 
+DialectSource = Literal["setting", "capabilities", "registry", "assumed"]
 PLAIN_TASKS, A2A_TASKS = "task-frames", "a2a-tasks"
 """The parts that stand for tasks on wire 0.3 (or 0.2), and on wire 0.4."""
 
@@ -28,7 +30,7 @@ class Server:
     named: bool = True
     """False if it has no name of its own, so that `name` is the address that led to it."""
     listens: str = ""
-    """Its own word on its host and port. The host may be a wildcard."""
+    """The host and port that it reports. The host may be a wildcard."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Cluster:
     """How many brokers there are to judge, whichever addresses lead to them."""
 
     size: int = 0
-    """By the brokers' own word, or as many as have answered if that is more."""
+    """As the brokers report it, or as many as have answered if that is more."""
     answered: tuple[str, ...] = ()
     """The names of those that we have reached, and that still belong to it."""
     balanced: bool = False
@@ -45,16 +47,21 @@ class Cluster:
 
 @dataclass(frozen=True)
 class MeshFacts:
+    """What the survey found. These are not the facts of the history."""
+
     dialect: Dialect = V0_3
-    dialect_source: str = "assumed"
-    """`setting`, `capabilities`, `registry` or `assumed`."""
+    dialect_source: DialectSource = "assumed"
     release: str | None = None
-    """The services' own word on their version."""
+    """The name and version that the server reports."""
     parts: dict[str, bool] = field(default_factory=dict)
     """Optional parts seen present or absent: sandbox, naming, rooms, feeds, task-frames and so
     on. One that is not listed could not be told, and is then expected to work."""
     specification: str | None = None
     """The version of the specification that the mesh says it keeps."""
+
+    @property
+    def knows_dialect(self) -> bool:
+        return self.dialect_source != "assumed"
 
     @property
     def task_wires(self) -> list[Dialect]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Callable
 
 from meshwatch.engine import clock
 from meshwatch.engine.events import Event, HeadroomMeasured
@@ -19,8 +20,8 @@ _COSTS = {Quota.MESSAGES: 6, Quota.BYTES: 256}
 
 
 class HeadroomWatch:
-    def __init__(self, session: Session, pacer: Pacer) -> None:
-        self._session, self._pacer = session, pacer
+    def __init__(self, session: Session, pacer: Pacer, publish: Callable[[Event], None]) -> None:
+        self._session, self._pacer, self._publish = session, pacer, publish
         self._measured: list[Headroom] = []
         self._published: tuple[Headroom, ...] = ()
         self._measured_at = self._mailboxes_at = -math.inf
@@ -30,22 +31,23 @@ class HeadroomWatch:
         """The mesh may have changed, so measure again soon."""
         self._in_doubt = True
 
-    def news(self) -> list[Event]:
+    def publish_changes(self) -> None:
         """The credentials are read anew, which costs the mesh nothing."""
         headroom = (*expiry.credentials(self._session), *self._measured)
-        changed, self._published = headroom != self._published, headroom
-        return [HeadroomMeasured(headroom)] if changed else []
+        if headroom != self._published:
+            self._published = headroom
+            self._publish(HeadroomMeasured(headroom))
 
-    async def measure_if_due(self) -> list[Event]:
+    async def measure_if_due(self) -> None:
         now, session = clock.now(), self._session
         if now < self._measured_at + (_SOONEST_AGAIN if self._in_doubt else EVERY_SECONDS):
-            return []
+            return
         each_mailbox = self._in_doubt or now >= self._mailboxes_at + MAILBOX_SECONDS
         self._measured_at, self._in_doubt = now, False
         try:
             ticket = self._pacer.admit(_COSTS, _SOONEST_AGAIN)
         except OverQuota:
-            return []
+            return
         tap = Tap(session.target.patience)
         try:
             certificates, left = await asyncio.gather(
@@ -63,4 +65,4 @@ class HeadroomWatch:
             warnings.get(it.key, it) if it.low is None and it.used is None else it
             for it in (*certificates, *left)
         ]
-        return self.news()
+        self.publish_changes()

@@ -7,7 +7,7 @@ import asyncio
 import errno
 import time
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import nullcontext, suppress
 
 from meshwatch.checks.check import Check
 from meshwatch.checks.harness.catalogue import checks_of
@@ -68,13 +68,10 @@ class Monitor:
         self.pacer, self.expected = Pacer(target), ExpectedResults(target)
         tasks, stalls = self.tasks, self._stalls = Supervisor(), Stalls()
         record = self.record = Record(target, checks, options, self._publish, self._on_start_over)
-        runner, on_sign, settle = (
-            Runner(session, self.expected, stalls),
-            self._on_sign,
-            options.settle,
-        )
+        runner, settle = Runner(session, self.expected, stalls), options.settle
+        on_sign = self._on_sign
         self._housekeeping = Housekeeping(
-            session, checks, self.pacer, on_sign, calls_roll=options.roll_call
+            session, checks, self.pacer, self._publish, on_sign, calls_roll=options.roll_call
         )
         self._brokers = BrokerWatch(session, self._on_brokers, on_sign, self._rest, stalls, settle)
         self.services = ServiceWatch(
@@ -84,7 +81,7 @@ class Monitor:
             record, runner, self._brokers, self.services, stalls, target.patience
         )
         self.sweeper = Sweeper(
-            checks, session, options, self.pacer, runner, record, tasks, self._as_fact
+            checks, session, options, self.pacer, runner, record, tasks, self._on_result
         )
         self.roll: RollKeeper | None = None
         if options.roll_call:
@@ -97,8 +94,6 @@ class Monitor:
         self._resumed, self._wake = asyncio.Event(), asyncio.Event()
         self._paused = self._out_of_descriptors = self._clock_was_off = False
         self._must_survey = True
-        self._keeping = ExitStack()
-        self._has_witnesses = not options.once and any(it.suite == WITNESSES for it in checks)
 
     async def run(self) -> None:
         """Watch until `stop()`, or for one sweep. Then cancel what runs, and let it clean up."""
@@ -110,7 +105,8 @@ class Monitor:
         with self._stalls:
             async with self.record, nullcontext() if once else self.session.spare_links:
                 try:
-                    self._keep_witnesses()
+                    if not once and any(it.suite == WITNESSES for it in self._checks):
+                        self._housekeeping.keep_witnesses()
                     self.tasks.take_orders()
                     self.tasks.spawn(self._sweep_once() if once else self._sweep_forever())
                     await self.tasks.stopping.wait()
@@ -183,6 +179,7 @@ class Monitor:
         self.record.publish_changes()
 
     async def run_all(self) -> None:
+        """After a deploy: make every check due now."""
         await self.sync()
         self.sweeper.holding_back = False
         self.sweeper.call_all()
@@ -207,16 +204,13 @@ class Monitor:
 
     async def _prepare_session(self) -> None:
         if self._housekeeping.touches_target:
-            self._publish(*await self._housekeeping.keep_credential())
+            await self._housekeeping.keep_credential()
             if self._options.discover_nodes:
                 self._publish(events.Notice("discovery", *await discover_nodes(self.session)))
 
     async def _sweep_once(self) -> None:
         await self._prepare_session()
-        _, tidied = await asyncio.gather(
-            self._survey(paced=False), self._housekeeping.tidy(paced=False)
-        )
-        self._publish(*tidied)
+        await asyncio.gather(self._survey(paced=False), self._housekeeping.tidy(paced=False))
         await self.sweeper.sweep_once()
         self.tasks.stopping.set()
 
@@ -239,21 +233,24 @@ class Monitor:
             if self._must_survey and not (self.is_ready and self.sweeper.holding_back):
                 self._must_survey = False
                 # Checks misfire on an assumed dialect, so the first survey does not wait for quota.
-                known = self.is_ready and self.session.facts.dialect_source != "assumed"
-                await self._survey(paced=known)
+                await self._survey(paced=self.is_ready and self.session.facts.knows_dialect)
             if not (self.is_ready or self.tasks.stopping.is_set()):
-                self.is_ready = True
-                # The first process to look after a restart is the only one that can notice it.
-                underway = self.record.fold.rollouts.unresolved
-                if underway and not underway.ended and underway.landmarks.spare_node:
-                    self.services.expect_spare_node()
-                if self._housekeeping.uses_services:
-                    self.services.start()
-                if self.roll:
-                    spawn(self.roll.run())
+                self._become_ready()
             spawn(self._sweep())
             least = _DEPLOY_SECONDS if self.sweeper.holding_back else 0
             await first_of(self._wake, within=max(self._options.interval, least))
+
+    def _become_ready(self) -> None:
+        """Start what had to wait for the first survey."""
+        self.is_ready = True
+        # The first process to look after a restart is the only one that can notice it.
+        underway = self.record.fold.rollouts.unresolved
+        if underway and not underway.ended and underway.landmarks.spare_node:
+            self.services.expect_spare_node()
+        if self._housekeeping.uses_services:
+            self.services.start()
+        if self.roll:
+            self.tasks.spawn(self.roll.run())
 
     async def _sweep(self) -> None:
         await self.sweeper.sweep()
@@ -263,7 +260,7 @@ class Monitor:
             self._wake.set()
 
     async def _survey(self, *, paced: bool) -> None:
-        self._publish(*await self._housekeeping.survey(paced=paced))
+        await self._housekeeping.survey(paced=paced)
         self._record_clock()
 
     async def _tick_forever(self) -> None:
@@ -280,36 +277,28 @@ class Monitor:
             await self._rest(_TICK_SECONDS)
 
     async def _keep_house(self) -> None:
-        published = None
         while True:
             rollout = self.record.fold.rollout
             # The survey reads the mesh's clock, and its build, which may change at any moment.
             if self.session.clock.problem or (rollout and rollout.phase is Phase.AFTER):
                 self._housekeeping.invalidate_survey()
             if not (self._paused or self._brokers_seen.outage or self.sweeper.holding_back):
-                self._publish(*await self._housekeeping.chores())
-            spent = events.Spent(self.pacer.spent_today(), self.session.journal.held())
-            if spent != published:
-                self._publish(published := spent)
+                await self._housekeeping.chores()
+            self._housekeeping.publish_spending()
             await self._rest(_CHORE_SECONDS)
 
     async def _watch_headroom(self) -> None:
         while True:
             if self.is_ready and not (self._paused or self.sweeper.holding_back):
-                self._publish(*await self._housekeeping.headroom.measure_if_due())
+                await self._housekeeping.headroom.measure_if_due()
             await self._rest(_CHORE_SECONDS)
 
-    async def _rest(self, seconds: float, *signs: asyncio.Event) -> None:
+    async def _rest(self, seconds: float, *wakers: asyncio.Event) -> None:
         """Wait between two rounds of background work, which slows down during a pause."""
         if self._paused:
-            await first_of(self._resumed, *signs, within=seconds * _SLOWER_WHILE_PAUSED)
+            await first_of(self._resumed, *wakers, within=seconds * _SLOWER_WHILE_PAUSED)
         else:
-            await first_of(*signs, within=seconds)
-
-    def _keep_witnesses(self) -> None:
-        if self._has_witnesses:
-            with suppress(OSError):  # Without the store, each witness skips and says why.
-                self._keeping.enter_context(WitnessStore(self.session.target).kept())
+            await first_of(*wakers, within=seconds)
 
     async def _end(self) -> None:
         self.record.add_owed()
@@ -317,11 +306,7 @@ class Monitor:
         self._publish(events.Stopping())
         await self.sweeper.end()
         await self.tasks.end()
-        self._keeping.close()
-        if self._has_witnesses:
-            self._publish(*await self._housekeeping.remove_witnesses())
-        if self._housekeeping.touches_target:
-            self.pacer.spent_today()  # Writes down the traffic since the last time.
+        await self._housekeeping.end()
 
     def _record_states(self) -> None:
         for state in self.expected.states():
@@ -344,16 +329,16 @@ class Monitor:
     def _start_over(self) -> None:
         self.record.add(StartedOver())
 
-    def _as_fact(self, check: Check, result: Result, start: Start) -> Run:
+    def _on_result(self, check: Check, result: Result, start: Start) -> Run:
+        """React to what a result says of the mesh or of this machine, and give its fact."""
         self._record_clock()
         if result.is_new_red and result.under_test is UnderTest.SERVICE:
             self._housekeeping.invalidate_survey()
             # Look for a restart that would explain the red.
             if self.record.verdict.decision is Decision.PROCEED:
                 self.services.wake()
-        if result.condition is Condition.WINDOW_CLOSED and self.session.facts.parts.get(
-            PLAIN_TASKS
-        ):
+        took_plain_tasks = self.session.facts.parts.get(PLAIN_TASKS)
+        if result.condition is Condition.WINDOW_CLOSED and took_plain_tasks:
             self._must_survey = True  # The mesh has changed since the last survey.
         ends = self._options.gate or self._options.once
         if result.condition is Condition.OUT_OF_DESCRIPTORS and ends:
@@ -372,13 +357,14 @@ class Monitor:
                 self._listener(event)
 
     def _on_operator_marker(self, marker: Marker) -> None:
-        # Before that, a marker is one read from the history at start-up.
+        # A marker that comes before the first sweep is an old one, read from the history.
         if self.sweeper.sweeps and not self._options.once:
             with suppress(OSError):
                 WitnessStore(self.session.target).start_afresh(marker)
         self._brokers.rolling.expect(clock.now() - max(time.time() - marker.at, 0))
 
     def _on_sign(self, marker: Marker) -> None:
+        """The mesh was seen to change, as by a restart or a new version."""
         self._must_survey = True
         self.record.add(marker)
 

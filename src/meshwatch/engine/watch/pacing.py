@@ -64,14 +64,14 @@ class Pacer:
             self.limits[Quota.BYTES] = target.daily_bytes
         self._unrecorded = Traffic()
 
-    def fit_to(self, facts: MeshFacts) -> "Pacer":
+    def fit_to(self, facts: MeshFacts) -> None:
         if Quota.HTTP in self.limits:
             alone = facts.parts.get("sandbox") is facts.parts.get("naming") is False
             self.limits[Quota.HTTP] = _SERVER_HTTP if alone else _PLATFORM_HTTP
-        return self
 
     def admit(self, costs: Costs, seconds: float, *, budget_only: bool = False) -> str:
-        """Charge for a run of up to `seconds`, and give its ticket. Raises OverQuota."""
+        """Charge for a run of up to `seconds`, and give its ticket. Raises OverQuota, but with
+        `budget_only` just for a daily budget or for look-ups."""
         costs = {
             quota: amount for quota, amount in costs.items() if amount and quota in self.limits
         }
@@ -112,10 +112,8 @@ class Pacer:
         with self._ledger.charges() as charges:
             self._tidy(charges, now := self._clock())
             standing = sorted((it.until, it.amount) for it in charges if it.quota == quota)
-        over, wait = (
-            2 * sum(amount for _, amount in standing) - self.limits.get(quota, math.inf),
-            0.0,
-        )
+        spent, wait = sum(amount for _, amount in standing), 0.0
+        over = 2 * spent - self.limits.get(quota, math.inf)
         while standing and over > 0:
             until, amount = standing.pop(0)
             over, wait = over - amount, until - now
