@@ -9,7 +9,8 @@ import click
 
 from meshwatch.cli.options import Command, Seconds, grouped
 from meshwatch.engine.events import Notice, Verdict
-from meshwatch.model.target import SETTINGS, Target, read_setting, webhooks_in
+from meshwatch.model.setting import webhooks_in
+from meshwatch.model.target import SETTINGS, Target, read_setting
 from meshwatch.model.text import Secret
 from meshwatch.service.notifications.announcer import REMIND_SECONDS
 from meshwatch.service.notifications.notifier import Notifier

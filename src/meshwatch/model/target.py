@@ -11,14 +11,10 @@ from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from meshwatch.model.addresses import (
-    BROKER_SCHEMES,
-    WEB_SCHEMES,
-    is_loopback,
-    is_quotable,
-    read_address,
-    reveal,
+    is_loopback, is_quotable, reveal
 )
 from meshwatch.model.errors import InputError
+from meshwatch.model.setting import Setting, as_broker, as_command, as_names, as_number, as_path, as_switch, as_web, as_webhooks, list_of, one_of
 from meshwatch.model.text import Secret, brief, redact, unknown
 from meshwatch.protocol.credentials import JWT_PATTERN
 from meshwatch.protocol.dialect import DIALECTS, Dialect
@@ -36,103 +32,7 @@ OPTIONAL_PARTS = (
     "presence",
     "artifacts",
 )
-
-
-def _broker(text: str) -> str:
-    return read_address(text, BROKER_SCHEMES)
-
-
-def _web(text: str) -> str:
-    return read_address(text, WEB_SCHEMES)
-
-
-def _listed(read: Callable[[str], str]) -> Callable[[str], tuple[str, ...]]:
-    return lambda text: tuple(dict.fromkeys(map(read, text.replace(",", " ").split())))
-
-
-def _names(text: str) -> tuple[str, ...]:
-    """Apart only at commas, since a name may hold spaces."""
-    return tuple(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
-
-
-def _one_of(what: str, choices: Mapping[str, Any]) -> Callable[[str], Any]:
-    def read(text: str) -> Any:
-        if text.lower() not in choices:
-            raise ValueError(unknown(what, text, choices))
-        return choices[text.lower()]
-
-    return read
-
-
-_switch = _one_of(
-    "switch",
-    {"yes": True, "true": True, "1": True, "on": True}
-    | dict.fromkeys(("no", "false", "0", "off"), False),
-)
-_part = _one_of("part", {part: part for part in OPTIONAL_PARTS})
-
-
-def _path(text: str) -> Path:
-    if re.search(JWT_PATTERN, text):  # Or each message about the file would show it.
-        raise ValueError("it must name a file, and not hold the secret itself")
-    try:
-        return Path(text).expanduser().absolute()
-    except RuntimeError:
-        raise ValueError("there is no such home folder; set HOME, or give the whole path") from None
-
-
-def webhooks_in(text: str) -> list[str]:
-    """A comma parts two URLs only before a scheme, since a URL may hold one."""
-    return re.split(r"(?i)[\s,]+(?=https?://)|\s+", text.strip(", \t\r\n"))
-
-
-def _webhooks(text: str) -> Secret:
-    """Any part of such a URL may be its secret, so no error quotes it."""
-    for url in webhooks_in(text):
-        try:
-            parts = urlsplit(url)
-            usable = parts.scheme in WEB_SCHEMES and parts.hostname and parts.port != 0
-        except ValueError:
-            usable = False
-        if not (usable and url.isprintable()):
-            raise ValueError("it must be an http:// or https:// URL, with no space in it")
-    return Secret(text)
-
-
-def _command(text: str) -> tuple[str, ...]:
-    return tuple(shlex.split(text))
-
-
-def _positive(text: str) -> float:
-    if not 0 < (number := float(text)) < math.inf:
-        raise ValueError("it must be a number above zero")
-    return number
-
-
-@dataclass(frozen=True)
-class Setting:
-    variable: str
-    read: Callable[[str], Any]
-    help: str
-    portable: bool = False
-    """It names no address or credential, so its variable applies to any target."""
-    lab_only: bool = False
-
-    @property
-    def is_secret(self) -> bool:
-        return self.read in (Secret, _webhooks)
-
-    @property
-    def metavar(self) -> str:
-        kinds: dict[object, str] = {
-            _path: "PATH",
-            _web: "URL",
-            _broker: "URL",
-            _webhooks: "URL",
-            _command: "CMD",
-            _positive: "N",
-        }
-        return kinds.get(self.read, "TEXT")
+_part = one_of("part", {part: part for part in OPTIONAL_PARTS})
 
 
 def _setting(variable: str, read: Callable[[str], Any], help: str, **kind: bool) -> Any:
@@ -165,125 +65,121 @@ class Target:
     source: Source = "none"
 
     urls: tuple[str, ...] = field(
-        default=(), metadata=_setting("MESH_WS_URL", _listed(_broker), "the brokers' addresses")
+        default=(), metadata=_setting("MESH_WS_URL", list_of(as_broker), "the brokers' addresses")
     )
-    creds: Path | None = _optional("MESH_CREDS_FILE", _path, "a NATS credentials file")
+    creds: Path | None = _optional("MESH_CREDS_FILE", as_path, "a NATS credentials file")
     enrolment: Secret | None = _optional(
         "MESHWATCH_ENROLMENT", Secret, "the text that `enroll --export` wrote, in place of `creds`"
     )
-    api: str | None = _optional("STOREFRONT_BASE", _web, "the mesh's HTTP address")
+    api: str | None = _optional("STOREFRONT_BASE", as_web, "the mesh's HTTP address")
     identity: Path | None = _optional(
-        "MESH_IDENTITY_FILE", _path, "an enrolled agent's identity file"
+        "MESH_IDENTITY_FILE", as_path, "an enrolled agent's identity file"
     )
     agents: Path | None = _optional(
-        "MESH_CONFORMANCE_AGENTS_FILE", _path, "a pool of enrolled keys"
+        "MESH_CONFORMANCE_AGENTS_FILE", as_path, "a pool of enrolled keys"
     )
     rooms_creator: Path | None = _optional(
-        "MESH_ROOMS_CREATOR_SEED", _path, "a file with the seed of a key that may open rooms"
+        "MESH_ROOMS_CREATOR_SEED", as_path, "a file with the seed of a key that may open rooms"
     )
     admin_url: str | None = _optional(
-        "MESH_ADMIN_URL", _web, "the admin API, for `enroll` and the roll call"
+        "MESH_ADMIN_URL", as_web, "the admin API, for `enroll` and the roll call"
     )
-    admin_token: Path | None = _optional("MESH_ADMIN_TOKEN_FILE", _path, "the admin token's file")
-    ca_file: Path | None = _optional("MESHWATCH_CA_FILE", _path, "a private CA's certificate")
-    cert_file: Path | None = _optional("MESHWATCH_CERT_FILE", _path, "a client certificate")
-    key_file: Path | None = _optional("MESHWATCH_KEY_FILE", _path, "the client certificate's key")
+    admin_token: Path | None = _optional("MESH_ADMIN_TOKEN_FILE", as_path, "the admin token's file")
+    ca_file: Path | None = _optional("MESHWATCH_CA_FILE", as_path, "a private CA's certificate")
+    cert_file: Path | None = _optional("MESHWATCH_CERT_FILE", as_path, "a client certificate")
+    key_file: Path | None = _optional("MESHWATCH_KEY_FILE", as_path, "the client certificate's key")
 
-    registrar: str | None = _optional("REGISTRAR", _web, "the naming registrar")
+    registrar: str | None = _optional("REGISTRAR", as_web, "the naming registrar")
     echo_target: str | None = _optional("ECHO_TARGET", str, "a live agent's handle or key")
     registrar_a: str | None = _optional(
-        "REGISTRAR_A", _web, "a test registrar to move handles from"
+        "REGISTRAR_A", as_web, "a test registrar to move handles from"
     )
-    registrar_b: str | None = _optional("REGISTRAR_B", _web, "a test registrar to move handles to")
+    registrar_b: str | None = _optional("REGISTRAR_B", as_web, "a test registrar to move handles to")
     registrar_test_peer: str | None = _optional(
-        "REGISTRAR_TEST_PEER", _web, "a free loopback origin that registrar B lists as a peer"
+        "REGISTRAR_TEST_PEER", as_web, "a free loopback origin that registrar B lists as a peer"
     )
     delegate_secret: Secret | None = _optional(
         "MESHWATCH_DELEGATE_SECRET", Secret, "the test registrars' delegate secret"
     )
-    peer_a: str | None = _optional("PEER_MESH_A_WS", _broker, "one side of a gateway")
-    peer_b: str | None = _optional("PEER_MESH_B_WS", _broker, "the other side of the gateway")
-    peer_a_creds: Path | None = _optional("PEER_MESH_A_CREDS", _path, "credentials for side A")
-    peer_b_creds: Path | None = _optional("PEER_MESH_B_CREDS", _path, "credentials for side B")
+    peer_a: str | None = _optional("PEER_MESH_A_WS", as_broker, "one side of a gateway")
+    peer_b: str | None = _optional("PEER_MESH_B_WS", as_broker, "the other side of the gateway")
+    peer_a_creds: Path | None = _optional("PEER_MESH_A_CREDS", as_path, "credentials for side A")
+    peer_b_creds: Path | None = _optional("PEER_MESH_B_CREDS", as_path, "credentials for side B")
 
     agent_cmd: tuple[str, ...] | None = _optional(
-        "MESHWATCH_AGENT_CMD", _command, "an agent driver to test", portable=True
+        "MESHWATCH_AGENT_CMD", as_command, "an agent driver to test", portable=True
     )
-    sdk: Path | None = _optional("AGENTMESH_SDK", _path, "a local SDK build to test", portable=True)
+    sdk: Path | None = _optional("AGENTMESH_SDK", as_path, "a local SDK build to test", portable=True)
     adapter_cmd: tuple[str, ...] | None = _optional(
-        "MESHWATCH_ADAPTER_CMD", _command, "an adapter to test", portable=True
+        "MESHWATCH_ADAPTER_CMD", as_command, "an adapter to test", portable=True
     )
     resolver_cmd: tuple[str, ...] | None = _optional(
-        "MESHWATCH_RESOLVER_CMD", _command, "a resolver to test", portable=True
+        "MESHWATCH_RESOLVER_CMD", as_command, "a resolver to test", portable=True
     )
     adapter_script: Path | None = _optional(
-        "RESOLVER_MJS", _path, "a Node script that is both adapter and resolver", portable=True
+        "RESOLVER_MJS", as_path, "a Node script that is both adapter and resolver", portable=True
     )
 
     dialect: Dialect | None = _optional(
-        "MESHWATCH_DIALECT", _one_of("dialect", DIALECTS), "0.2 or 0.3, instead of detecting it"
+        "MESHWATCH_DIALECT", one_of("dialect", DIALECTS), "0.2 or 0.3, instead of detecting it"
     )
     sandbox: bool | None = _optional(
-        "MESHWATCH_SANDBOX", _switch, "declares that the mesh means to hand out guest credentials"
+        "MESHWATCH_SANDBOX", as_switch, "declares that the mesh means to hand out guest credentials"
     )
     lacks: tuple[str, ...] = field(
         default=(),
-        metadata=_setting("MESHWATCH_LACKS", _listed(_part), "parts that the mesh does not run"),
+        metadata=_setting("MESHWATCH_LACKS", list_of(_part), "parts that the mesh does not run"),
     )
     patience: float = field(
         default=5.0,
         metadata=_setting(
-            "MESHWATCH_PATIENCE", _positive, "seconds to wait for one answer", portable=True
+            "MESHWATCH_PATIENCE", as_number, "seconds to wait for one answer", portable=True
         ),
     )
     daily_messages: float | None = _optional(
-        "MESHWATCH_DAILY_MESSAGES", _positive, "a budget of messages a day"
+        "MESHWATCH_DAILY_MESSAGES", as_number, "a budget of messages a day"
     )
     daily_bytes: float | None = _optional(
-        "MESHWATCH_DAILY_BYTES", _positive, "a budget of bytes a day"
+        "MESHWATCH_DAILY_BYTES", as_number, "a budget of bytes a day"
     )
-    baseline: Path | None = _optional("MESHWATCH_BASELINE", _path, "the baseline file")
+    baseline: Path | None = _optional("MESHWATCH_BASELINE", as_path, "the baseline file")
     fixtures: Path | None = _optional(
-        "MESHWATCH_FIXTURES", _path, "a folder of fixtures", portable=True
+        "MESHWATCH_FIXTURES", as_path, "a folder of fixtures", portable=True
     )
-    snapshots: Path | None = _optional("MESHWATCH_SNAPSHOTS", _path, "a folder of wire snapshots")
+    snapshots: Path | None = _optional("MESHWATCH_SNAPSHOTS", as_path, "a folder of wire snapshots")
 
-    lab_url: str | None = _optional("MESHWATCH_LAB_URL", _web, "the lab's controls", lab_only=True)
+    lab_url: str | None = _optional("MESHWATCH_LAB_URL", as_web, "the lab's controls", lab_only=True)
     lab_shape: str | None = _optional(
         "MESHWATCH_LAB_SHAPE",
-        _one_of("shape", {it: it for it in LAB_SHAPES}),
+        one_of("shape", {it: it for it in LAB_SHAPES}),
         "which kind of mesh the lab is",
         lab_only=True,
     )
     lab_state: Path | None = _optional(
         "MESHWATCH_LAB_STATE",
-        _path,
+        as_path,
         "a folder for leases and the journal that goes with the lab",
         lab_only=True,
     )
     lab_unpaced: bool | None = _optional(
-        "MESHWATCH_LAB_UNPACED", _switch, "lifts the paces", lab_only=True
+        "MESHWATCH_LAB_UNPACED", as_switch, "lifts the paces", lab_only=True
     )
     lab_presence_timeout: float | None = _optional(
         "MESHWATCH_LAB_PRESENCE_TIMEOUT",
-        _positive,
+        as_number,
         "seconds until a silent node is offline",
         lab_only=True,
     )
     must_answer: tuple[str, ...] = field(
         default=(),
-        metadata=_setting(
-            "MESHWATCH_MUST_ANSWER",
-            _names,
-            "names or keys of agents that must answer",
-        ),
+        metadata=_setting("MESHWATCH_MUST_ANSWER", as_names, "names or keys of agents that must answer"),
     )
 
     checks: Path | None = _optional(
-        "MESHWATCH_CHECKS", _path, "a folder of your own checks", portable=True
+        "MESHWATCH_CHECKS", as_path, "a folder of your own checks", portable=True
     )
     notify: Secret | None = _optional(
-        "MESHWATCH_NOTIFY", _webhooks, "a webhook to which `watch` posts its notifications"
+        "MESHWATCH_NOTIFY", as_webhooks, "a webhook to which `watch` posts its notifications"
     )
 
     @classmethod
@@ -341,7 +237,7 @@ class Target:
 
 
 SETTINGS: dict[str, Setting] = {f.name: f.metadata["setting"] for f in fields(Target) if f.metadata}
-_OTHER_ADDRESSES = [name for name, it in SETTINGS.items() if it.read in (_web, _broker)]
+_OTHER_ADDRESSES = [name for name, it in SETTINGS.items() if it.read in (as_web, as_broker)]
 
 
 def read_setting(name: str, text: str, origin: str) -> Any:
@@ -351,7 +247,7 @@ def read_setting(name: str, text: str, origin: str) -> Any:
             raise ValueError("it is empty")
         return SETTINGS[name].read(text.strip())
     except (ValueError, RuntimeError) as error:
-        is_address = name == "urls" or SETTINGS[name].read in (_web, _broker)
+        is_address = name == "urls" or SETTINGS[name].read in (as_web, as_broker)
         hidden = (is_address and not is_quotable(text)) or re.search(JWT_PATTERN, text)
         given = "not usable" if hidden or SETTINGS[name].is_secret else f"'{brief(text, 80)}'"
         raise InputError(f"{origin} is {given}: {redact(str(error))}") from None
@@ -362,7 +258,7 @@ def spell_settings(values: Mapping[str, Any]) -> dict[str, str]:
     Addresses are revealed in them. What is unset or a `Secret` is left out."""
 
     def spell(read: object, value: Any) -> str:
-        if read is _command:
+        if read is as_command:
             return shlex.join(value)
         if isinstance(value, tuple):
             return ",".join(map(reveal, value))
