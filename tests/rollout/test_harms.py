@@ -5,7 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from meshwatch.engine.run.runner import Runner
+from meshwatch.engine.watch.monitor import Monitor
 from meshwatch.lab.stage import Lab
+from meshwatch.model.status import Condition
+from meshwatch.rollout.sequence import RolloutSequence
 from meshwatch.model.timeline import Marker
 from meshwatch.reports.rollout import rollout_text
 from meshwatch.store.history import History, history_path
@@ -202,3 +206,44 @@ async def test_a_silent_agent_rolls_back_and_a_slow_part_holds(tmp_path):
         outcome = await roll_out(target, slowed, witnesses=["w03"], timeout=5)
         assert outcome.verdict.decision is HOLD
         assert [it.part for it in outcome.verdict.slow] == ["tasks"]
+
+
+async def test_a_mesh_that_turns_fit_once_the_rollout_has_given_up_is_no_proceed(
+    lab, tmp_path, monkeypatch
+):
+    baseline, decide = write_baseline(tmp_path / "empty.json"), RolloutSequence._decide
+
+    async def decide_late(sequence):
+        write_baseline(baseline, c16="pass")
+        while sequence.outcome.board.verdict.decision is not PROCEED:
+            await asyncio.sleep(0.05)
+        await decide(sequence)
+
+    monkeypatch.setattr(RolloutSequence, "_decide", decide_late)
+    monkeypatch.setattr("meshwatch.rollout.sequence._MOMENT_SECONDS", 0)
+    outcome = await roll_out(target_of(lab, baseline=baseline), None, witnesses=(), max_lost=100)
+    assert (outcome.began, outcome.verdict.kind) == (False, Reason.NO_BASELINE)
+
+
+async def test_running_out_of_descriptors_after_a_harm_still_rolls_back(lab, target, monkeypatch):
+    run, watch, ended = Runner.run, Monitor.run, asyncio.Event()
+
+    async def exhausted(*arguments):
+        result = await run(*arguments)
+        condition = Condition.OUT_OF_DESCRIPTORS if result.wrong else None
+        return replace(result, condition=condition)
+
+    async def watch_and_tell(monitor):
+        try:
+            await watch(monitor)
+        finally:
+            ended.set()
+
+    async def work():
+        await lab.switch("FAULT", broken=True)
+        await ended.wait()
+
+    monkeypatch.setattr(Runner, "run", exhausted)
+    monkeypatch.setattr(Monitor, "run", watch_and_tell)
+    outcome = await roll_out(target, work, witnesses=(), max_lost=100)
+    assert outcome.verdict.decision is ROLL_BACK

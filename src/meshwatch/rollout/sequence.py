@@ -219,14 +219,15 @@ class RolloutSequence:
         def passes() -> bool:
             return self._board.verdict.decision is Decision.PROCEED
 
+        def has_lifted() -> bool:
+            return passes() or not self._board.verdict.is_final
+
         while await self._until(lambda: self._board.verdict.is_final, give_up - clock.now()):
-            if passes():
-                return True
-            if not await self._until(
-                lambda: passes() or not self._board.verdict.is_final, _MOMENT_SECONDS
-            ):
+            if passes() or not await self._until(has_lifted, _MOMENT_SECONDS):
                 break
-        return False
+        if not passes():  # Fixed now: a later PROCEED would be reported with nothing deployed.
+            self._verdict = self._board.verdict
+        return passes()
 
     async def _record_before(self) -> None:
         monitor, fold = self._monitor, self._record.fold
@@ -285,7 +286,8 @@ class RolloutSequence:
             monitor.stop()
             outcome.left_behind += await self._traffic.stop()
             await self._running
-        outcome.verdict = self._verdict or outcome.verdict
+        if not outcome.awaits_gate:
+            outcome.verdict = self._verdict or self._board.verdict
 
     async def _decide(self) -> None:
         monitor, outcome = self._monitor, self.outcome
@@ -298,7 +300,7 @@ class RolloutSequence:
         if rollout.phase is Phase.BEFORE and self._plan.separate and not self._interrupted:
             outcome.awaits_gate = True
             return
-        it = self._verdict = self._board.verdict
+        it = self._verdict = self._verdict or self._board.verdict
         self._record.add(
             PhaseBegan(Phase.DECIDED, self._plan.id, it.kind, it.decision, it.reason, it.advice)
         )

@@ -266,7 +266,8 @@ class Monitor:
     async def _tick_forever(self) -> None:
         """Notice what other processes do, and what the mere passing of time does."""
         while True:
-            self._publish(*self.expected.refresh())
+            for event in self.expected.refresh():
+                self._publish(event)
             self._record_states()
             if not self._paused:
                 self.record.add_pulse()
@@ -347,14 +348,13 @@ class Monitor:
                 self.stop()
         return self._circumstances.as_fact(check, result, start)
 
-    def _publish(self, *published: events.Event) -> None:
-        for event in published:
-            if isinstance(event, events.Marked) and not event.marker.automatic:
-                self._on_operator_marker(event.marker)
-            if self.roll:
-                self.roll.on_event(event)
-            if not self._out_of_descriptors:
-                self._listener(event)
+    def _publish(self, event: events.Event) -> None:
+        if isinstance(event, events.Marked) and not event.marker.automatic:
+            self._on_operator_marker(event.marker)
+        if self.roll:
+            self.roll.on_event(event)
+        if not self._out_of_descriptors or self.record.verdict.decision is Decision.ROLL_BACK:
+            self._listener(event)
 
     def _on_operator_marker(self, marker: Marker) -> None:
         # A marker that comes before the first sweep is an old one, read from the history.
