@@ -4,17 +4,17 @@ from meshwatch.cli.gating import narrator
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.selection import Selection
 from meshwatch.model.facts import AfterDeploy
-from meshwatch.rollout.course import Course
+from meshwatch.rollout.runner import RolloutRunner
 from meshwatch.rollout.plan import Wishes
 
 WITNESSES = tuple(it.id for it in Selection().witnesses())
 
 
-def course(target, *, only=("c16",), witnesses=WITNESSES, name="staged", timeout=60, **options):
+def runner(target, *, only=("c16",), witnesses=WITNESSES, name="staged", timeout=60, **options):
     selection = Selection(only=only, exclude=tuple({*WITNESSES} - {*witnesses}))
     wishes = {it: options.pop(it) for it in ("version", "max_outage") if it in options}
     loop = LoopOptions(**{"interval": 0.3, "sweeps": 1, "settle": 2} | options)
-    return Course(target, Wishes(name, selection, timeout, **wishes), loop, narrator(False))
+    return RolloutRunner(target, Wishes(name, selection, timeout, **wishes), loop, narrator(False))
 
 
 async def roll_out(target, work, **options):
@@ -22,7 +22,7 @@ async def roll_out(target, work, **options):
         await work()
         return AfterDeploy()
 
-    return await course(target, **options).whole(deploy, lambda outcome: None)
+    return await runner(target, **options).whole(deploy, lambda outcome: None)
 
 
 def breaking(lab, *names, **where):

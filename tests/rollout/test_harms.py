@@ -15,7 +15,7 @@ from meshwatch.reports.rollout import rollout_text
 from meshwatch.store.history import History, history_path
 from meshwatch.store.rollout_lock import operator_marker
 from meshwatch.verdict.decision import Decision, Reason
-from tests.rollout.support import breaking, course, roll_out
+from tests.rollout.support import breaking, runner, roll_out
 from tests.support import Watch, target_of, write_baseline
 
 PROCEED, HOLD, ROLL_BACK = Decision
@@ -168,19 +168,19 @@ async def test_dead_agents_stand_until_they_are_mended_or_accepted(lab, target):
 
 async def test_marking_again_does_not_forget_what_the_unjudged_deploy_did(lab, target):
     options = {"witnesses": ["w04"], "max_lost": 100, "name": "0.6.2"}
-    assert (await course(target, **options).before()).awaits_gate
-    assert (await course(target, **options).before()).awaits_gate
+    assert (await runner(target, **options).before()).awaits_gate
+    assert (await runner(target, **options).before()).awaits_gate
     await lab.switch("deploy-loses-feeds", broken=True)
-    again = await course(target, **options).before()
+    again = await runner(target, **options).before()
     assert not again.awaits_gate
     assert "w04" in again.verdict.reason
 
 
 async def test_a_gate_sees_a_restart_that_nobody_watched(lab, target):
     options = {"witnesses": ["w04"], "name": "0.6.2", "settle": 60, "timeout": 40}
-    await course(target, **options).before()
+    await runner(target, **options).before()
     await lab.restart()
-    outcome = await course(target, **options).gate()
+    outcome = await runner(target, **options).gate()
     assert outcome.verdict.decision is PROCEED, outcome.verdict
     assert "feeds traffic" in outcome.verdict.reason.partition("left out: ")[2]
 
@@ -230,7 +230,7 @@ async def test_running_out_of_descriptors_after_a_harm_still_rolls_back(lab, tar
 
     async def exhausted(*arguments):
         result = await run(*arguments)
-        condition = Condition.OUT_OF_DESCRIPTORS if result.wrong else None
+        condition = Condition.OUT_OF_DESCRIPTORS if result.status.is_red else None
         return replace(result, condition=condition)
 
     async def watch_and_tell(monitor):
@@ -240,7 +240,7 @@ async def test_running_out_of_descriptors_after_a_harm_still_rolls_back(lab, tar
             ended.set()
 
     async def work():
-        await lab.switch("FAULT", broken=True)
+        await lab.switch("broker-admits-anonymous", broken=True)
         await ended.wait()
 
     monkeypatch.setattr(Runner, "run", exhausted)

@@ -29,7 +29,6 @@ from meshwatch.store.config import load_config
 from meshwatch.store.history import History
 from meshwatch.verdict.decision import Reason
 from meshwatch.verdict.on_record import latest_fold
-from meshwatch.verdict.refusals import awaits_a_gate
 from tests.signatures import signatures_in
 from tests.store.test_history import RICH
 from tests.support import make_result
@@ -129,7 +128,7 @@ def test_a_mark_before_of_format_2_still_awaits_its_gate(tmp_path):
     path = format_2_with(tmp_path, "INSERT INTO facts VALUES (16, 'before', '', 0, 1, ?)", before)
     with closing(History(path)) as history:
         rollout = latest_fold(history.facts(), Expectations()).rollouts.current
-    assert awaits_a_gate(rollout)
+    assert rollout.plan.separate and not rollout.proceeded
     plan = plan_for_gate(rollout.plan, Wishes("deploy", Selection(), 60), standing=True)
     assert [it.label for it in plan.witnesses if it.pending] == ["a registration (w01)"]
     assert {it.state for it in plan.witnesses[1:]} == {State.LEFT_OUT}

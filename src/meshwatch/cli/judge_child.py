@@ -54,6 +54,8 @@ def judges_for(target: Target, selection: Selection, loop: LoopOptions) -> Judge
 
 
 class AttachedCaller(Caller):
+    may_resume = True
+
     def __init__(self, exchange: Exchange, target: Target) -> None:
         self._exchange, self._advert = exchange, Advert(target)
         self._outcomes = asyncio.Queue[AfterDeploy]()

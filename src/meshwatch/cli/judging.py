@@ -27,7 +27,7 @@ from meshwatch.model.text import printable, span
 from meshwatch.reports.rollout import preparation, rollout_text
 from meshwatch.reports.verdicts import background
 from meshwatch.rollout.command import DeployCommand
-from meshwatch.rollout.course import Course, name_awaiting_gate
+from meshwatch.rollout.runner import RolloutRunner, name_awaiting_gate
 from meshwatch.rollout.gate import Gate
 from meshwatch.rollout.outcome import RolloutOutcome
 from meshwatch.rollout.request import Request
@@ -41,6 +41,8 @@ from meshwatch.verdict.freshness import unheard
 class Caller:
     """Whoever waits for the verdict and carries out the deploy. This one is the user's shell."""
 
+    may_resume = False
+    """An earlier process may have begun this very rollout."""
     has_deployed = False
     """It had begun its deploy before this process was started."""
 
@@ -68,7 +70,7 @@ def judge_here(request: Request, target: Target, caller: Caller) -> None:
         if not (name := None if target.source == "lab" else name_awaiting_gate(target)):
             return _plain_gate(request, target, caller)
         wishes = replace(wishes, name=name)
-    course = Course(target, wishes, request.loop, narrator(request.verbose))
+    runner = RolloutRunner(target, wishes, request.loop, narrator(request.verbose))
 
     def on_marked(outcome: RolloutOutcome) -> None:
         for line in preparation(outcome):
@@ -76,12 +78,12 @@ def judge_here(request: Request, target: Target, caller: Caller) -> None:
         say_what_was_cleared(target)
 
     async def steps() -> RolloutOutcome:
-        with caller.listening(course.interrupt):
+        with caller.listening(runner.interrupt):
             if request.kind != "rollout":
-                return await (course.gate() if request.kind == "gate" else course.before())
-            if caller.has_deployed or course.has_begun():
-                return await course.resume(caller.deploy)
-            return await course.whole(caller.deploy, on_marked)
+                return await (runner.gate() if request.kind == "gate" else runner.before())
+            if caller.has_deployed or (caller.may_resume and runner.has_begun()):
+                return await runner.resume(caller.deploy)
+            return await runner.whole(caller.deploy, on_marked)
 
     outcome = asyncio.run(steps())
     for left in outcome.left_behind[:1]:

@@ -30,6 +30,7 @@ from meshwatch.model.timeline import Marker
 from meshwatch.rollout.outcome import RolloutOutcome
 from meshwatch.rollout.plan import plan_after_gap
 from meshwatch.rollout.traffic.numbered import NumberedTraffic
+from meshwatch.rollout.watch import Ended, RolloutWatch
 from meshwatch.store.witnesses import WitnessStore
 from meshwatch.verdict.decision import Decision, Reason, Step, Verdict
 from meshwatch.verdict.rollout import Rollout
@@ -38,45 +39,24 @@ from meshwatch.wire.waiting import end_tasks
 Deploy = Callable[[], Awaitable[AfterDeploy]]
 
 _LEAST_FIT_SECONDS = 300.0
-# A hold that ends the fit phase gets this long to lift.
+# A final hold ends the fit phase only if it lasts this long.
 _MOMENT_SECONDS = 2.0
 _COUNT_SECONDS = 3.0
 _SCARCE = (Quota.HTTP, Quota.LOOKUPS)
 
 
-class _Ended(Exception):
-    """The rollout was interrupted, or its monitor has stopped."""
-
-
 class RolloutSequence:
     """Its steps are for use inside `watching`."""
 
-    def __init__(
-        self,
-        target: Target,
-        plan: RolloutPlan,
-        checks: Sequence[CheckInfo],
-        options: LoopOptions,
-        listener: Callable[[events.Event], None],
-    ) -> None:
-        self._plan, self._listener = plan, listener
-        self._board, self._store = Board(target, checks, options), WitnessStore(target)
-        self._monitor = Monitor(target, self._board.rows, options, self._on_event)
-        self._record = self._monitor.record
+    def __init__(self, plan: RolloutPlan, watch: RolloutWatch) -> None:
+        self._plan, self._watch = plan, watch
+        self._board, self._monitor, self._record = watch.board, watch.monitor, watch.monitor.record
+        self._store = WitnessStore(watch.monitor.session.target)
         paths = [name for name, owed in plan.traffic.items() if owed.pending]
         self._traffic = NumberedTraffic(self._monitor.session, self._monitor.pacer, paths)
         self._counting = asyncio.Lock()
-        self._news = asyncio.Event()
-        self._running: asyncio.Task[None] | None = None
         self._resumed: Rollout | None = None
-        self._interrupted = False
-        self._verdict: Verdict | None = None
-        """Set once it is decided."""
         self.outcome = RolloutOutcome(plan.name, self._board, self._board.verdict)
-
-    def interrupt(self) -> None:
-        self._interrupted = True
-        self._news.set()
 
     @asynccontextmanager
     async def watching(self, resumed: Rollout | None = None) -> AsyncIterator[None]:
@@ -85,13 +65,10 @@ class RolloutSequence:
         self._record.add(self._plan)
         if resumed:
             monitor.sweeper.holding_back = True
-        self._running = asyncio.create_task(monitor.run())
-        self._running.add_done_callback(lambda _: self._news.set())
+        self._watch.start()
         try:
-            with suppress(_Ended):
-                await self._until(
-                    lambda: monitor.is_ready and self._record.fold.rollout is not None
-                )
+            with suppress(Ended):
+                await self._watch.until(lambda: bool(monitor.is_ready and self._record.fold.rollout))
                 yield
         finally:
             await self._end()
@@ -104,7 +81,7 @@ class RolloutSequence:
         if self._record.fold.rollouts.unresolved:
             self._start_over("looking again at what the last rollout left")
         self._store.gate_passed()
-        for _ in ("at first", "once more, for any path that did not start"):
+        for _ in range(2):  # The second time is for any path that did not start.
             await self._traffic.start()
         await self._count_traffic()
         async with self._counting_traffic(only_pending=True):
@@ -114,8 +91,8 @@ class RolloutSequence:
         seconds, quota = max((monitor.pacer.seconds_until_room(it), it) for it in _SCARCE)
         if seconds:
             text = f"waiting {span(seconds)} for the mesh's limit on {quota} to have room again"
-            self._listener(events.Notice("rest", text, warning=False))
-            await self._until(lambda: False, seconds)
+            self._watch.listener(events.Notice("rest", text, warning=False))
+            await self._watch.until(lambda: False, seconds)
         assert monitor.roll is not None
         # The marker clears the record, so nothing may go wrong between the last look and it.
         while await self._is_fit(give_up):
@@ -123,7 +100,7 @@ class RolloutSequence:
             await monitor.sweeper.until_idle()
             await asyncio.gather(monitor.roll.take(), monitor.services.look())
             await monitor.sync()
-            self._check_interrupt()
+            self._watch.raise_if_ended()
             if self._board.verdict.decision is Decision.PROCEED:
                 await self._record_before()
                 return True
@@ -131,8 +108,8 @@ class RolloutSequence:
         return False
 
     async def take_over(self) -> None:
-        """From a process that was killed during or after the deploy. Its traffic went with it, so
-        ours stands in for that only if the mesh has not changed since the last count."""
+        """Carry on from a process that was killed during or after the deploy. Its count of traffic
+        is lost, and a new one will do only if the mesh has not changed since the last."""
         self.outcome.began = True
         await self._traffic.start()
         await self._monitor.look_for_signs()
@@ -145,15 +122,15 @@ class RolloutSequence:
             self._traffic = NumberedTraffic(self._monitor.session, self._monitor.pacer, ())
 
     async def deploy(self, deploy: Deploy, timeout: float) -> None:
-        """Only the cheap checks watch it. The others would spend quota that the gate needs."""
+        """Run the deploy, and judge it. Meanwhile only the cheap checks run, to save quota."""
         monitor = self._monitor
         await monitor.services.time_outages()
-        self._check_interrupt()
+        self._watch.raise_if_ended()
         self._begin(Phase.DEPLOY)
         await monitor.sync()
         self._record.add(await deploy())  # It runs to its end, even if the monitor fails.
         ended = clock.now()
-        self._check_interrupt()
+        self._watch.raise_if_ended()
         # A command may return before what it started is up.
         await monitor.services.until_all_answer(min(self._board.options.settle, timeout) / 2)
         await self.judge(timeout - (clock.now() - ended))
@@ -167,8 +144,12 @@ class RolloutSequence:
             self._start_over("the deploy has ended")
         self._begin(Phase.AFTER)
         await monitor.run_all()
+
+        def calls_for_action() -> bool:
+            return self._board.verdict.is_final or self._board.verdict.due is not None
+
         async with self._counting_traffic(only_pending=False):
-            while await self._until(self._needs_us, give_up - clock.now()):
+            while await self._watch.until(calls_for_action, give_up - clock.now()):
                 if self._board.verdict.is_final:
                     break
                 await self._take_step()
@@ -181,15 +162,12 @@ class RolloutSequence:
         return self._record.fold.rollout
 
     async def _note_unseen_changes(self) -> None:
-        """Those from the time in which no process carried this rollout on."""
+        """Mark the restarts and upgrades that happened while no process ran this rollout."""
         if resumed := self._resumed:
             self._resumed = None
-            await self._until(lambda: not self._board.unheard, self._board.target.patience)
+            await self._watch.until(lambda: not self._board.unheard, self._board.target.patience)
             for change in self._monitor.landmarks().changes_since(resumed.landmarks):
                 self._record.add(Marker(time.time(), change, automatic=True))
-
-    def _needs_us(self) -> bool:
-        return self._board.verdict.is_final or self._board.verdict.due is not None
 
     async def _take_step(self) -> None:
         monitor = self._monitor
@@ -210,7 +188,7 @@ class RolloutSequence:
         """Wait a while for the unread witnesses, so that a ROLL BACK names all that was lost."""
         patience = self._board.target.patience
         urgent = self._board.verdict.kind is Reason.FORBIDDEN
-        await self._until(
+        await self._watch.until(
             lambda: not any(it.pending for it in self._rollout.data()),
             patience if urgent else 3 * patience,
         )
@@ -222,11 +200,11 @@ class RolloutSequence:
         def has_lifted() -> bool:
             return passes() or not self._board.verdict.is_final
 
-        while await self._until(lambda: self._board.verdict.is_final, give_up - clock.now()):
-            if passes() or not await self._until(has_lifted, _MOMENT_SECONDS):
+        while await self._watch.until(lambda: self._board.verdict.is_final, give_up - clock.now()):
+            if passes() or not await self._watch.until(has_lifted, _MOMENT_SECONDS):
                 break
         if not passes():  # Fixed now: a later PROCEED would be reported with nothing deployed.
-            self._verdict = self._board.verdict
+            self._watch.decided = self._board.verdict
         return passes()
 
     async def _record_before(self) -> None:
@@ -277,30 +255,29 @@ class RolloutSequence:
                 self._record.add(counted)
 
     async def _end(self) -> None:
-        monitor, outcome = self._monitor, self.outcome
-        assert self._running is not None
+        watch, outcome = self._watch, self.outcome
         try:
-            if not self._running.done():
+            if not watch.running.done():
                 await self._decide()
         finally:
-            monitor.stop()
+            watch.monitor.stop()
             outcome.left_behind += await self._traffic.stop()
-            await self._running
+            await watch.running
         if not outcome.awaits_gate:
-            outcome.verdict = self._verdict or self._board.verdict
+            outcome.verdict = watch.decided or self._board.verdict
 
     async def _decide(self) -> None:
-        monitor, outcome = self._monitor, self.outcome
-        if self._interrupted:
+        watch, outcome = self._watch, self.outcome
+        if watch.interrupted:
             self._record.add(Interrupted())
-        await monitor.sync()
+        await watch.monitor.sync()
         if (rollout := self._record.fold.rollout) is None:
-            self._verdict = self._board.verdict
+            self._watch.decided = self._board.verdict
             return
-        if rollout.phase is Phase.BEFORE and self._plan.separate and not self._interrupted:
+        if rollout.phase is Phase.BEFORE and self._plan.separate and not self._watch.interrupted:
             outcome.awaits_gate = True
             return
-        it = self._verdict = self._verdict or self._board.verdict
+        it = watch.decided = watch.decided or self._board.verdict
         self._record.add(
             PhaseBegan(Phase.DECIDED, self._plan.id, it.kind, it.decision, it.reason, it.advice)
         )
@@ -319,34 +296,3 @@ class RolloutSequence:
     def _start_over(self, why: str) -> None:
         self._record.add(Marker(time.time(), why, automatic=True, observed=False))
 
-    async def _until(self, condition: Callable[[], bool], seconds: float | None = None) -> bool:
-        """Wait on the monitor's events. False once the time is up."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while True:
-                    self._check_interrupt()
-                    if condition():
-                        return True
-                    self._news.clear()
-                    await self._news.wait()
-        return False
-
-    def _check_interrupt(self) -> None:
-        if self._interrupted or (self._running and self._running.done()):
-            raise _Ended
-
-    def _on_event(self, event: events.Event) -> None:
-        self._board.apply(event)
-        self._news.set()
-        if isinstance(event, events.VerdictChanged):
-            rollout = self._record.fold.rollout
-            if (decided := self._verdict) is not None:
-                later = event.verdict
-                if later.decision is decided.decision or not decided.gives_way_to(later):
-                    return
-                self._verdict = later
-            elif rollout is None or rollout.phase is Phase.BEFORE:
-                return
-            elif rollout.phase is Phase.FIT and event.verdict.decision is Decision.PROCEED:
-                return  # A PROCEED before the deploy only means that the mesh is fit.
-        self._listener(event)

@@ -53,7 +53,3 @@ def before_is_gone(name: str) -> Verdict:
     return hold(Reason.NO_BEFORE, reason, final=True, advice=advice)
 
 
-def awaits_a_gate(rollout: Rollout) -> bool:
-    """Whether a gate should judge this rollout. A repeated gate does too, so that it hides no
-    loss."""
-    return rollout.plan.separate and not rollout.proceeded

@@ -1,4 +1,4 @@
-"""The three ways through a rollout: all of it, only its before, or only its gate."""
+"""Running a rollout under the mesh's lock: all of it, only `mark --before`, or only its gate."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -14,17 +14,18 @@ from meshwatch.model.target import Target
 from meshwatch.rollout.outcome import RolloutOutcome
 from meshwatch.rollout.plan import Wishes, new_plan, plan_for_gate
 from meshwatch.rollout.sequence import Deploy, RolloutSequence
+from meshwatch.rollout.watch import RolloutWatch
 from meshwatch.store.baseline import load_baseline
 from meshwatch.store.history import existing_history
 from meshwatch.store.rollout_lock import Busy, RolloutLock
 from meshwatch.store.witnesses import WitnessStore
 from meshwatch.verdict.decision import Verdict
 from meshwatch.verdict.on_record import latest_fold
-from meshwatch.verdict.refusals import GATE_SECONDS, awaits_a_gate, before_is_gone, busy, no_before
+from meshwatch.verdict.refusals import GATE_SECONDS, before_is_gone, busy, no_before
 from meshwatch.verdict.rollout import Rollout
 
 
-class Course:
+class RolloutRunner:
     def __init__(
         self,
         target: Target,
@@ -35,13 +36,13 @@ class Course:
         self._target, self._wishes, self._listener = target, wishes, listener
         self._options = replace(options, gate=True, since_marker=True, roll_call=True)
         self._lock = RolloutLock(target)
-        self._sequence: RolloutSequence | None = None
-        self.interrupted = False
+        self._watch: RolloutWatch | None = None
+        self._interrupted = False
 
     def interrupt(self) -> None:
-        self.interrupted = True
-        if self._sequence:
-            self._sequence.interrupt()
+        self._interrupted = True
+        if self._watch:
+            self._watch.interrupt()
 
     async def whole(
         self, deploy: Deploy, on_marked: Callable[[RolloutOutcome], None]
@@ -55,7 +56,7 @@ class Course:
                     await sequence.deploy(deploy, self._wishes.timeout)
             return sequence.outcome
 
-        return await self._in_turn(steps)
+        return await self._holding_lock(steps)
 
     async def before(self) -> RolloutOutcome:
         async def steps() -> RolloutOutcome:
@@ -66,7 +67,7 @@ class Course:
                 self._lock.claim(self._wishes.name, seconds=GATE_SECONDS)
             return sequence.outcome
 
-        return await self._in_turn(steps)
+        return await self._holding_lock(steps)
 
     def has_begun(self) -> bool:
         """Whether an earlier process has put this very rollout's before on record."""
@@ -86,7 +87,7 @@ class Course:
                 await sequence.deploy(deploy, self._wishes.timeout)
             return sequence.outcome
 
-        return await self._in_turn(steps)
+        return await self._holding_lock(steps)
 
     async def gate(self) -> RolloutOutcome:
         """Judge the deploy that an earlier `mark --before` of the same name prepared."""
@@ -102,9 +103,9 @@ class Course:
             self._lock.claim(self._wishes.name, seconds=0)
             return sequence.outcome
 
-        return await self._in_turn(steps)
+        return await self._holding_lock(steps)
 
-    async def _in_turn(self, steps: Callable[[], Awaitable[RolloutOutcome]]) -> RolloutOutcome:
+    async def _holding_lock(self, steps: Callable[[], Awaitable[RolloutOutcome]]) -> RolloutOutcome:
         try:
             with self._lock.held(self._wishes.name):
                 return await steps()
@@ -127,10 +128,9 @@ class Course:
     ) -> RolloutSequence:
         witnesses = (it.check for it in plan.witnesses if it.pending and it.check not in spared)
         checks = [*self._wishes.checks, *map(self._wishes.selection.index().__getitem__, witnesses)]
-        self._sequence = RolloutSequence(self._target, plan, checks, options, self._listener)
-        if self.interrupted:
-            self._sequence.interrupt()
-        return self._sequence
+        self._watch = RolloutWatch(self._target, checks, options, self._listener)
+        self._watch.interrupted = self._interrupted
+        return RolloutSequence(plan, self._watch)
 
     def _refused(self, verdict: Verdict) -> RolloutOutcome:
         return RolloutOutcome(self._wishes.name, Board(self._target, (), self._options), verdict)
@@ -143,6 +143,6 @@ def rollout_on_record(target: Target) -> Rollout | None:
 
 
 def name_awaiting_gate(target: Target) -> str | None:
-    """The rollout that a plain `gate` takes up, if there is one."""
+    """The rollout that a plain `gate` takes up. So does a repeated gate, lest it hide a loss."""
     rollout = rollout_on_record(target)
-    return rollout.plan.name if rollout and awaits_a_gate(rollout) else None
+    return rollout.plan.name if rollout and rollout.plan.separate and not rollout.proceeded else None
