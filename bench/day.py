@@ -24,7 +24,7 @@ from meshwatch.engine.watch import services
 from meshwatch.engine.watch.headroom import EVERY_SECONDS, MAILBOX_SECONDS
 from meshwatch.engine.watch.housekeeping import SURVEY_SECONDS
 from meshwatch.engine.watch.pacing import DAY, Pacer
-from meshwatch.engine.watch.roll_keeper import ALERT_PAUSE, QUIET_SHARE
+from meshwatch.engine.watch.roll_calls import ALERT_PAUSE, QUIET_SHARE
 from meshwatch.engine.watch.schedule import Schedule
 from meshwatch.fleet.roll_call import FULL_READING_SECONDS, RollCall
 from meshwatch.lab.services.audit_backstop import AuditBackstop

@@ -13,7 +13,7 @@ from meshwatch.mesh.survey import survey
 from meshwatch.model import records
 from meshwatch.model.coverage import State
 from meshwatch.model.traffic import Fate, TrafficCounted
-from meshwatch.rollout.traffic import courier, numbered, reader
+from meshwatch.rollout.traffic import sender, numbered, reader
 from meshwatch.rollout.traffic.numbered import NumberedTraffic
 from meshwatch.rollout.traffic.routes import PATHS
 from meshwatch.verdict.traffic import owed
@@ -23,10 +23,10 @@ from tests.support import lasting_census, target_of
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(courier, "INTERVAL", 0.05)
-    monkeypatch.setattr(courier, "_GROWTH_PAUSES", (0, 0.02, 0.05))
-    monkeypatch.setattr(courier, "_LOST_AFTER", 0.05)
-    monkeypatch.setattr(courier, "_LOST_WITH_STREAM_AFTER", 0.1)
+    monkeypatch.setattr(sender, "INTERVAL", 0.05)
+    monkeypatch.setattr(sender, "_GROWTH_PAUSES", (0, 0.02, 0.05))
+    monkeypatch.setattr(sender, "_LOST_AFTER", 0.05)
+    monkeypatch.setattr(sender, "_LOST_WITH_STREAM_AFTER", 0.1)
 
 
 @asynccontextmanager
@@ -205,7 +205,7 @@ async def test_an_age_limit_that_stood_before_is_no_loss(lab):
 
 async def test_a_reader_that_expired_in_our_own_stall_is_no_loss(lab, monkeypatch):
     monkeypatch.setattr(reader, "IDLE_SECONDS", 0.3)
-    monkeypatch.setattr(courier, "INTERVAL", 60)
+    monkeypatch.setattr(sender, "INTERVAL", 60)
     async with sending(lab, "events") as traffic, asyncio.timeout(10):
         while (await ask(lab, "STREAM.INFO.MESH_EVENTS"))["state"]["consumer_count"]:
             await asyncio.sleep(0.1)

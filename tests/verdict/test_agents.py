@@ -410,7 +410,7 @@ def test_the_facts_that_it_rests_on_are_few_and_give_the_same_roster(seed):
             if chance.random() < 0.3:  # Another process's fact gets in first.
                 scene.call()
             scene.add(checkpoint)
-        replayed, kept = FleetJudge(scene.terms), list(scene.judge.rests_on())
+        replayed, kept = FleetJudge(scene.terms), list(scene.judge.needed_facts())
         for entry in kept:
             replayed.take(entry)
         assert replayed.roster == scene.judge.roster

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from meshwatch.engine.options import LoopOptions, Watched, watched
+from meshwatch.engine.options import RECENT_RUNS, LoopOptions, Watched, watched
 from meshwatch.model.check_info import CheckInfo
 from meshwatch.model.status import Status
 from meshwatch.model.target import Target, TargetInfo
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from meshwatch.store.baseline import Baseline
     from meshwatch.verdict.rollout_status import RolloutStatus
 
-RECENT_RUNS = 20
 _SWEEP_SECONDS = 30
 
 
@@ -33,7 +32,7 @@ _SWEEP_SECONDS = 30
 class Row:
     check: CheckInfo
     fresh_for: float | None = None
-    """Seconds for which a result speaks for the present. None if the check does not loop."""
+    """Seconds until a result is stale. None if the check does not loop."""
     tests_only_us: bool = False
     result: Result | None = None
     """The latest result that counts."""
@@ -101,7 +100,7 @@ class Board:
         return self._cluster or Cluster()
 
     def apply(self, event: events.Event) -> None:
-        # The view draws an empty board first, and these take a tenth of the time until then.
+        # Imported late, since it would add a tenth to the time until the view's first paint.
         from meshwatch.engine import events
 
         match event:
@@ -166,7 +165,8 @@ class Board:
         return is_stale(row.finished, now, row.fresh_for, row.result.duration_ms, outage)
 
     def is_stuck(self, now: float) -> bool:
-        """While a watcher sweeps its word stands, since it also counts other processes' passes."""
+        """Whether sweeps have stopped and a result is stale. While they go on, staleness is left
+        to the watcher's verdict, which also counts other processes' passes."""
         swept = self.sweep and now - self.sweep.at < 3 * self.options.interval + _SWEEP_SECONDS
         required = (row for id, row in self.rows.items() if self.expected(id) is Status.PASS)
         return not swept and any(self.is_stale(row, now) for row in required)

@@ -7,6 +7,8 @@ from meshwatch.model.check_info import WITNESSES, CheckInfo, Footprint
 from meshwatch.model.pace import cadence, is_constant, loops, quiet_cadence, tests_only_us
 from meshwatch.model.target import Target
 
+RECENT_RUNS = 20
+"""How many of each check's last runs a reader holds."""
 _USUAL_INTERVAL = 5.0
 # How long a metered check may wait for its quota, or with no quotas just for its keys and its turn,
 # before its last result is called stale.
@@ -28,7 +30,7 @@ class LoopOptions:
     since_marker: bool = False
     """A gate also counts what is on record since the operator's marker."""
     for_team: bool = False
-    """Others go by its verdict, so it holds if it cannot see what they have put on record."""
+    """A team's watcher. It holds if it cannot read the history, where rollouts are recorded."""
     once: bool = False
     """One sweep, as for `run`. Its second looks are too short for a pass to count in a verdict."""
     allow_lasting: bool = False
@@ -79,7 +81,7 @@ def watched(
 
 
 def fresh_for(check: CheckInfo, target: Target, options: LoopOptions) -> float:
-    """Seconds for which a looping check's result speaks for the present."""
+    """Seconds until a looping check's result is stale."""
     if is_constant(check, target):
         return _FOR_GOOD
     every = cadence(check, target)

@@ -212,7 +212,7 @@ class MeshTraits:
 
 @dataclass(frozen=True)
 class Traits(Question[MeshTraits]):
-    """What the mesh is like, to hold against another."""
+    """The mesh's results, message shapes and timings, for `compare`."""
 
 
 AnyQuestion = (

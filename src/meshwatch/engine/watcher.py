@@ -1,5 +1,5 @@
-"""All that a reader knows of whatever watches a mesh: it gives events, answers questions about its
-record, and takes orders. `engine/watchers` has one in this process and one in a child."""
+"""A reader's interface to whatever watches a mesh: events, questions about its history, and orders.
+`engine/watchers` implements it in this process and in a child, and `service/client` over HTTP."""
 
 from __future__ import annotations
 

@@ -102,10 +102,8 @@ class Announcements:
     def _departed(self, delivery: Delivery) -> None:
         with suppress(ProtocolError):
             event = envelope.read_verified(delivery.data, self._session.facts.dialect)
-            agent, kind = (
-                dig(event, "payload", "data", "agent_id"),
-                dig(event, "payload", "event_type"),
-            )
+            agent = dig(event, "payload", "data", "agent_id")
+            kind = dig(event, "payload", "event_type")
             # The subject is not signed, so an event of another kind could be sent again on it.
             if isinstance(agent, str) and subjects.event("registry", str(kind)) == delivery.subject:
                 self._heard.append(_Heard(self._clock(), event["from"], agent, kind == _REAPED))

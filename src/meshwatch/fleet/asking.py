@@ -54,7 +54,7 @@ async def who_answers(access: Access, link: Link, agents: Collection[str]) -> se
 
 
 def _key_with_inbox(access: Access, leases: ExitStack) -> KeyPair | None:
-    """The longest rested of many, since admission takes 12 messages an hour from each."""
+    """The key that was used longest ago, since admission takes 12 messages an hour from each."""
     with suppress(Missing, Unusable):
         keys = access.session.identities("roll-call", 4)
         return next(iter(access.session.keyring.lease_from(keys, 1, leases) or ()), None)

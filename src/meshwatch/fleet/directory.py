@@ -1,4 +1,4 @@
-"""A full reading of who is registered, with a word on what it could not see."""
+"""A full reading of who is registered, and what kept any agent from being seen."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -115,16 +115,14 @@ class DirectoryReader:
         return denied
 
     def _would_be_named(self, agent: Registration) -> bool:
-        """An unlisted agent is readable too, and a look-up will have found it."""
+        """Whether this reading would have shown the agent if it were still registered."""
         if self._nodes and self._named is not None:
             return bool(agent.node) and agent.node not in self._nodes.full
         return agent.readable and self._listing.discovered
 
     def _is_operators(self, agent: Registration) -> bool:
-        manifest, has_leased = (
-            self._listing.manifests.get(agent.key),
-            self._access.session.keyring.has_leased,
-        )
+        manifest = self._listing.manifests.get(agent.key)
+        has_leased = self._access.session.keyring.has_leased
         wanted, is_guest = self._access.target.must_answer, dig(manifest, "sandbox") is True
         is_named = agent.name.casefold() in map(str.casefold, wanted) and not is_guest
         return (is_named or agent.key in wanted) or not (
@@ -156,10 +154,8 @@ class DirectoryReader:
             return self._blind(f"{listed}, since discovery has no pages and {no_list}")
         if nodes is None:
             return self._blind(f"private agents cannot be seen, since {no_list}")
-        hosts_seen, has_leased = (
-            {it.node for it in agents.values()},
-            self._access.session.keyring.has_leased,
-        )
+        hosts_seen = {it.node for it in agents.values()}
+        has_leased = self._access.session.keyring.has_leased
         strangers = [
             key
             for key, it in nodes.states.items()

@@ -27,7 +27,7 @@ _ADMIN_PAGE, _ADMIN_PAGE_BYTES, _MOST_ADMIN_PAGES = 200, 32 << 20, 500
 
 
 class Listing:
-    """One reading."""
+    """The manifests that one roll call has read."""
 
     def __init__(self, asker: Callable[[], Client]) -> None:
         self.manifests: dict[str, Json] = {}

@@ -20,7 +20,7 @@ class UnclearName(Unusable):
 
 def namesakes(name: str, agents: Collection[Registration]) -> list[Registration]:
     wanted = name.strip().casefold()
-    return sorted((it for it in agents if it.name.strip().casefold() == wanted), key=_candidate)
+    return sorted((it for it in agents if it.name.strip().casefold() == wanted), key=_described)
 
 
 def holders_of(
@@ -32,13 +32,13 @@ def holders_of(
     listed, first = namesakes(name, agents), first_holder(name, target)
     if not listed:
         return []
-    if first is None and not all(_same_hands(listed[0], it) for it in listed):
+    if first is None and not all(_same_owner(listed[0], it) for it in listed):
         raise ambiguous(name, listed)
-    holders = [it for it in listed if first is None or _same_hands(first, it)]
+    holders = [it for it in listed if first is None or _same_owner(first, it)]
     if first and not holders:
         raise UnclearName(
-            f"'{brief(name, 80)}' was {_candidate(first)}, and now names only "
-            f"{few(map(_candidate, listed))}, which may be a stranger's: give the key that you "
+            f"'{brief(name, 80)}' was {_described(first)}, and now names only "
+            f"{few(map(_described, listed))}, which may be a stranger's: give the key that you "
             f"mean, or take the name out of {names_path(target)}"
         )
     if all_seen and (first is None or first.key not in (it.key for it in holders)):
@@ -54,7 +54,7 @@ def first_holder(name: str, target: Target) -> Registration | None:
 
 
 def ambiguous(name: str, listed: Collection[Registration]) -> UnclearName:
-    candidates = few(map(_candidate, listed), 6)
+    candidates = few(map(_described, listed), 6)
     said = f"{len(listed)} agents are called '{brief(name, 80)}': {candidates}"
     return UnclearName(f"{said}; give the key that you mean")
 
@@ -64,10 +64,10 @@ def not_listed(name: str, agents: Collection[Registration]) -> UnclearName:
     return UnclearName(f"{said.removesuffix('?')}; `meshwatch fleet` lists the names")
 
 
-def _same_hands(one: Registration, other: Registration) -> bool:
+def _same_owner(one: Registration, other: Registration) -> bool:
     return bool({one.key, one.node, one.owner} & {other.key, other.node, other.owner} - {""})
 
 
-def _candidate(agent: Registration) -> str:
+def _described(agent: Registration) -> str:
     version = f", version {agent.version}" * bool(agent.version)
     return f"{agent.key} (node {agent.node[:8]}…{version})"

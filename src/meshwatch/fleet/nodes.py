@@ -1,4 +1,4 @@
-"""Which nodes live, and whom they host.
+"""Which nodes are alive, and which agents they host.
 
 The stock server's list of nodes says both, and names private agents too. The specification has only
 presence, which says the first.
@@ -30,7 +30,7 @@ class Nodes:
     """Those that may host more agents than are named."""
     signer: str = ""
     just_started: bool = False
-    """Presence knows of no time longer ago than a heartbeat."""
+    """Presence has heard every node within one heartbeat, as it would just after a restart."""
 
     @property
     def timer_at_least(self) -> float:

@@ -55,7 +55,7 @@ class RollCall:
         self._read_for: object = None
         self._list_is_silent = ""
         self._timer_at_least = session.target.lab_presence_timeout or 0
-        """A server may choose its timer, so only what it has been seen to allow is relied on."""
+        """The longest silence that presence was seen to allow. Each server sets its own timeout."""
         self._asked: dict[str, _Asked] = {}
 
     async def take(self, access: Access, roster: Roster, *, in_full: bool = True) -> Roll:
@@ -132,7 +132,7 @@ class RollCall:
                 return self._clock(), await read_node_list(asker, target.presence_timeout), ""
             except (NoResponders, BadAnswer, NotGranted) as error:
                 no_list = str(error)
-            except Silence as error:  # So it is for a list that is too long for one message.
+            except Silence as error:  # A list that is too long for one message never comes.
                 no_list = self._list_is_silent = str(error)
         try:
             if "presence" not in target.lacks:

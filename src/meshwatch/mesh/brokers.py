@@ -83,7 +83,7 @@ class Membership:
         known = self.member(server.id)
         member = known or self._predecessor(server)
         before = member.server if member else None
-        member = member or self._enrol(server)
+        member = member or self._add_member(server)
         last = self._last.get(url, member)
         if last is not member and (
             url in member.urls or last.held or last.address in server.advertised[1:]
@@ -161,23 +161,23 @@ class Membership:
                 clusters[_cluster_of(member.server) or member.server.id].append(member)
         size, names = 0, list[str]()
         for members in clusters.values():
-            if words := _latest_words(members):
-                belonging = [it.name for it in members if _belongs(it, words)]
-                size += max(len(belonging), self._size_by(words))
+            if infos := _latest_infos(members):
+                belonging = [it.name for it in members if _belongs(it, infos)]
+                size += max(len(belonging), self._size_by(infos))
                 names += belonging
         if size:
             balanced = any(map(self.may_be_balancer, self._urls))
             self._cluster = Cluster(size, tuple(sorted(names)), balanced)
         return self._cluster
 
-    def _size_by(self, words: list[Server]) -> int:
-        name = _cluster_of(words[0])
-        if any(map(own_address, words)):
+    def _size_by(self, infos: list[Server]) -> int:
+        name = _cluster_of(infos[0])
+        if any(map(own_address, infos)):
             # WebSocket clients are given another list than the rest.
-            kinds = ([it for it in words if _is_websocket(it.url) is ws] for ws in (True, False))
+            kinds = ([it for it in infos if _is_websocket(it.url) is ws] for ws in (True, False))
             return max(count_brokers(kind, self.aliases) for kind in kinds)
         # A cluster's JetStream needs a second broker, and only a second one repeats an address.
-        several = name is not None and any(it.jetstream or it.advertised for it in words)
+        several = name is not None and any(it.jetstream or it.advertised for it in infos)
         return self.headcounts.get(name or "", 1 + several)
 
     def _predecessor(self, server: Server) -> Member | None:
@@ -203,7 +203,7 @@ class Membership:
 
         return next(filter(fits, reversed(self.members)), None)
 
-    def _enrol(self, server: Server) -> Member:
+    def _add_member(self, server: Server) -> Member:
         absent = [it for it in self.members if not it.present]
         if replaced := next((it for it in absent if it.awaited_until > time.monotonic()), None):
             replaced.awaited_until = 0
@@ -228,17 +228,17 @@ class Membership:
         return replace(server, name=member.name) if member else server
 
 
-def _latest_words(members: Iterable[Member]) -> list[Server]:
+def _latest_infos(members: Iterable[Member]) -> list[Server]:
     """Only a standing connection hears of changes, so greetings count where there is none."""
     present = [it for it in members if it.present]
-    return [word for it in present for word in it.held.values()] or [it.server for it in present]
+    return [info for it in present for info in it.held.values()] or [it.server for it in present]
 
 
-def _belongs(member: Member, words: list[Server]) -> bool:
+def _belongs(member: Member, infos: list[Server]) -> bool:
     if member.present:
         return True
-    if member.address and any(map(own_address, words)):
-        return any(member.address in it.advertised for it in words)
+    if member.address and any(map(own_address, infos)):
+        return any(member.address in it.advertised for it in infos)
     return time.monotonic() < member.awaited_until
 
 

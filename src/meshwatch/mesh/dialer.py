@@ -63,7 +63,7 @@ class Dialer:
                     break
                 tries -= 1
                 try:
-                    answered = await self._call(url) is not None and wanted is not None
+                    answered = await self._connect(url) is not None and wanted is not None
                     failures.clear()
                 except Unreachable as failure:
                     failures.append(failure)
@@ -96,7 +96,7 @@ class Dialer:
         greetings, failures, deadline = list[str](), 0, time.monotonic() + self._seconds
         while len(greetings) + failures < self._tries() and time.monotonic() < deadline:
             try:
-                greetings.append(await self._call(url))
+                greetings.append(await self._connect(url))
             except Unreachable:
                 if not self._may_retry(url, failures := failures + 1):
                     raise
@@ -104,9 +104,9 @@ class Dialer:
             if sticky or not self._membership.may_offer_more(url):
                 return
 
-    async def _call(self, url: str) -> str:
+    async def _connect(self, url: str) -> str:
         """Connect, and keep the connection. Gives the id of the broker that greeted us."""
-        await self._hang_up(time.monotonic() - _KEPT_SECONDS)
+        await self._close_kept(time.monotonic() - _KEPT_SECONDS)
         channel = await self._greet(url)
         server = introduce(url, channel.greeting)
         self._kept[channel] = Place(url, server.id), time.monotonic()
@@ -139,9 +139,9 @@ class Dialer:
         finally:
             self._searches -= 1
             if not self._searches:
-                await self._hang_up(time.monotonic())
+                await self._close_kept(time.monotonic())
 
-    async def _hang_up(self, before: float) -> None:
+    async def _close_kept(self, before: float) -> None:
         old = [channel for channel, (_, at) in self._kept.items() if at <= before]
         for channel in old:
             del self._kept[channel]

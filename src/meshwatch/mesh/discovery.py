@@ -34,7 +34,7 @@ class Visit:
 
     @property
     def reached(self) -> bool:
-        """A broker that refuses us has introduced itself all the same."""
+        """True even if it refused our login."""
         return not isinstance(self.failure, Unreachable)
 
 

@@ -45,7 +45,7 @@ class SpareLinks:
             self._idle.remove(link)
             sound = False
             try:
-                if self._is_young(link) and link.credential is credential:
+                if self._is_reusable(link) and link.credential is credential:
                     with suppress(WireError):  # An idle connection may have been cut unnoticed.
                         await link.barrier(_PING_SECONDS)
                         sound = not link.lame_duck.is_set()
@@ -59,7 +59,7 @@ class SpareLinks:
     async def keep_or_close(self, link: Link) -> None:
         kept = False
         try:
-            if self._wanted and self._is_young(link) and await link.release():
+            if self._wanted and self._is_reusable(link) and await link.release():
                 place = Place(link.server.url, link.server.id)
                 alike = sum(place.has(it.server) for it in self._idle)
                 kept = self._wanted and alike < _MOST_FOR_A_BROKER
@@ -69,5 +69,5 @@ class SpareLinks:
             else:
                 await link.close()
 
-    def _is_young(self, link: Link) -> bool:
+    def _is_reusable(self, link: Link) -> bool:
         return time.monotonic() < self._ends.get(link, 0)

@@ -25,7 +25,7 @@ class Footprint(StrEnum):
 
 
 class Quota(StrEnum):
-    """What a mesh limits. `engine.pacing` and `checks.harness.leases` know the limits."""
+    """What a mesh limits. `engine.watch.pacing` and `checks.harness.leases` know the limits."""
 
     SERVICE = "service calls"
     EXPLORING = "service calls for exploring"

@@ -27,7 +27,7 @@ class WatchBegan:
 
     checks: tuple[str, ...] = ()
     fresh_for: dict[str, float] = field(default_factory=dict)
-    """For each check that loops, the seconds for which its result speaks for the present."""
+    """For each check that loops, the seconds until its result is stale."""
     each_sweep: tuple[str, ...] = ()
     sweeps: int = 3
     settle: float = 60.0
@@ -95,7 +95,7 @@ class Expectations:
         )
 
     def changes_since(self, old: "Expectations") -> list[str]:
-        """In words, what lowers the bar first."""
+        """In words. Those that accept more failures come first."""
         lowered, others = list[str](), list[str]()
         for id in sorted(self.entries | old.entries):
             before, after = old.entries.get(id), self.entries.get(id)
@@ -219,7 +219,7 @@ class PhaseBegan:
 
 @dataclass(frozen=True)
 class RolloutOwes:
-    """What a rollout's own process makes of it, for others to show. No verdict rests on it."""
+    """A rollout's coverage as its own process sees it, for others to show. No verdict uses it."""
 
     rollout: str
     phase: Phase
@@ -264,7 +264,7 @@ class TimeAway:
 
 @dataclass(frozen=True)
 class LastLook:
-    """All else allows a go-ahead, and the traffic has just been counted once more."""
+    """All else allows a PROCEED, and the traffic has just been counted once more."""
 
 
 @dataclass(frozen=True)

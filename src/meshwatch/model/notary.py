@@ -22,7 +22,7 @@ _SEARCH_BYTES = 512 * 1024
 
 
 class Notary:
-    """One for the messages of a run."""
+    """Replaces each signature with a note of whether it was valid. Use one for each run."""
 
     def __init__(self) -> None:
         self._searches_left = _SEARCHES

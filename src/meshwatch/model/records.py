@@ -28,7 +28,7 @@ def dump(record: Any) -> Json:
 
 def pack(value: Any) -> str:
     """JSON text for storing, without the fields that have their default."""
-    return json.dumps(value, separators=(",", ":"), default=_set_fields)
+    return json.dumps(value, separators=(",", ":"), default=set_fields)
 
 
 def load(kind: type[T], document: object) -> T:
@@ -54,7 +54,9 @@ def _plain(value: Any) -> Any:
     return dump(value) if is_dataclass(value) else value
 
 
-def _set_fields(record: Any) -> Json:
+def set_fields(record: Any) -> Json:
+    """Those that differ from their default. Raises TypeError for all but a dataclass, so that a
+    `Secret` is never written."""
     usual = _defaults(type(record))  # type: ignore[arg-type]
     return {name: value for name in usual if (value := getattr(record, name)) != usual[name]}
 

@@ -33,7 +33,7 @@ class Member:
 
     intermittent: bool = False
     explained: bool = False
-    """A deploy or a goodbye accounts for this absence, so it shows no habit."""
+    """A deploy or a goodbye accounts for this absence, so it is not counted in `returns`."""
     returns: int = 0
     """How often it has lately come back from an absence that nothing explained."""
     returned_at: float = 0
@@ -67,7 +67,7 @@ class Roster:
     rollout_began: float | None = None
     deploying: bool = False
     released: bool = False
-    """A rollout has proceeded and nothing has watched since, so nobody is owed."""
+    """A rollout has proceeded and nothing has watched since, so no agent is expected back."""
     exodus: bool = False
     """So many have left in a deploy that their goodbyes excuse nothing."""
     tasks: TaskTally = field(default_factory=TaskTally)

@@ -85,7 +85,7 @@ class Condition(StrEnum):
 
 # A run that ends in one of these says nothing about the target.
 NO_VERDICT = (Cause.CANCELLED, Cause.THROTTLED, Cause.STALLED, Cause.CLOCK)
-# What the mesh did, rather than what befell us. The gravest comes first.
+# Failures of the mesh, rather than of our side. The gravest comes first.
 OF_THE_MESH = (Cause.FORBIDDEN, Cause.LOST, Cause.VIOLATION, Cause.STALE, Cause.SILENCE)
 # A service that is only slow or still starting fails in these ways, so it gets the settle time.
 UNSETTLED = (Cause.STALE, Cause.SILENCE)

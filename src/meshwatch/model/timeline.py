@@ -1,4 +1,4 @@
-"""The light records that a history is made of."""
+"""Runs and markers: the entries of a history's timeline."""
 
 import time
 from dataclasses import dataclass, field

@@ -34,7 +34,7 @@ class PathCount:
     """Such as `mail` or `events`."""
     sent: int = 0
     stored: int = 0
-    """By the mesh's own word."""
+    """As the mesh confirmed."""
     received: int = 0
     """Of those stored, how many the latest read found."""
     windows: tuple[Window, ...] = ()

@@ -102,11 +102,7 @@ class Job:
     def _new_canary(self) -> "subprocess.Popen[bytes] | None":
         try:
             canary = subprocess.Popen(
-                [
-                    _SHELL,
-                    "-c",
-                    "trap 'exit 3' QUIT; read _; exit 0",
-                ],  # SIGQUIT would leave a core file.
+                [_SHELL, "-c", "trap 'exit 3' QUIT; read _; exit 0"],  # Or QUIT leaves a core file.
                 env={},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,

@@ -63,8 +63,8 @@ def new_plan(
         wishes.id,
         wishes.name,
         tuple(_witness(it, it.id in chosen) for it in witnesses),
-        {name: path(name, checks) for name, checks in PATHS.items()},
-        {name: why for name, checks in PATHS.items() for why in map(excuse, checks) if why},
+        {name: path(name, it.checks) for name, it in PATHS.items()},
+        {name: why for name, it in PATHS.items() for why in map(excuse, it.checks) if why},
         _checks_left_out(wishes),
         separate,
         rereads,
@@ -75,7 +75,7 @@ def new_plan(
 
 
 def plan_for_gate(plan: RolloutPlan, wishes: Wishes, *, standing: bool) -> RolloutPlan:
-    """Whatever the gate selects, all that were planted are read back, if they are `standing`."""
+    """Whatever the gate selects, it reads back every planted witness, if they are `standing`."""
     planned = {it.check: it for it in plan.witnesses}
 
     def owed(check: CheckInfo) -> Owed:

@@ -64,7 +64,7 @@ class RolloutSequence:
         monitor, self._resumed = self._monitor, resumed
         self._record.add(self._plan)
         if resumed:
-            monitor.sweeper.holding_back = True
+            monitor.sweeper.cheap_only = True
         self._watch.start()
         try:
             with suppress(Ended):
@@ -93,18 +93,18 @@ class RolloutSequence:
             text = f"waiting {span(seconds)} for the mesh's limit on {quota} to have room again"
             self._watch.listener(events.Notice("rest", text, warning=False))
             await self._watch.until(lambda: False, seconds)
-        assert monitor.roll is not None
+        assert monitor.roll_calls is not None
         # The marker clears the record, so nothing may go wrong between the last look and it.
         while await self._is_fit(give_up):
-            monitor.sweeper.holding_back = True
+            monitor.sweeper.cheap_only = True
             await monitor.sweeper.until_idle()
-            await asyncio.gather(monitor.roll.take(), monitor.services.look())
+            await asyncio.gather(monitor.roll_calls.take(), monitor.services.look())
             await monitor.sync()
             self._watch.raise_if_ended()
             if self._board.verdict.decision is Decision.PROCEED:
                 await self._record_before()
                 return True
-            monitor.sweeper.holding_back = False
+            monitor.sweeper.cheap_only = False
         return False
 
     async def take_over(self) -> None:
@@ -112,7 +112,7 @@ class RolloutSequence:
         is lost, and a new one will do only if the mesh has not changed since the last."""
         self.outcome.began = True
         await self._traffic.start()
-        await self._monitor.look_for_signs()
+        await self._monitor.poll_for_changes()
         await self._note_unseen_changes()
         await self._monitor.sync()
         counted = self._rollout.traffic()
@@ -138,7 +138,7 @@ class RolloutSequence:
     async def judge(self, timeout: float) -> None:
         monitor, rollout = self._monitor, self._rollout
         give_up, self.outcome.began = clock.now() + timeout, True
-        await monitor.look_for_signs()
+        await monitor.poll_for_changes()
         await self._note_unseen_changes()
         if rollout.phase in (Phase.BEFORE, Phase.DEPLOY):
             self._start_over("the deploy has ended")
@@ -176,7 +176,7 @@ class RolloutSequence:
             await monitor.run_all()
         else:
             restarted = self._record.fold.restarted
-            await asyncio.gather(monitor.look_for_signs(), self._count_traffic())
+            await asyncio.gather(monitor.poll_for_changes(), self._count_traffic())
             await monitor.sync()
             if self._record.fold.restarted == restarted:
                 self._record.add(LastLook())

@@ -21,7 +21,7 @@ class Attachment:
 
 
 class Advert:
-    """A file that only the watcher's user can read. It counts while its lock is held."""
+    """The file with a running watcher's address and token. It is valid while its lock is held."""
 
     def __init__(self, target: Target) -> None:
         self._folder = places.target_dir(target)

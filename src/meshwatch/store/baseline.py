@@ -20,13 +20,7 @@ from meshwatch.model.text import unknown
 from meshwatch.package_data import shipped
 from meshwatch.store import places
 from meshwatch.store.decisions import RULINGS, Ruling, add_decision, read_decisions
-from meshwatch.store.files import (
-    folder_lock,
-    locate,
-    read_json,
-    read_text,
-    write_atomically,
-)
+from meshwatch.store.files import folder_lock, locate, read_json, read_text, write_atomically
 
 if TYPE_CHECKING:
     from meshwatch.model.facts import Expectations

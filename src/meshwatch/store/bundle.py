@@ -41,7 +41,7 @@ _LISTS = ("markers", "timeline", "facts")
 
 @dataclass(frozen=True)
 class Cover:
-    """What a bundle says about itself."""
+    """A bundle's header."""
 
     made_by: str
     made_at: float
@@ -73,22 +73,14 @@ def write_bundle(
     history: History,
     baseline: Baseline,
     verdict: Verdict | str | None = None,
-) -> Cover:
-    cover, text = _assemble(target, history, baseline, verdict)
-    write_atomically(path, text)
-    return cover
+) -> None:
+    write_atomically(path, bundle_text(target, history, baseline, verdict))
 
 
 def bundle_text(
-    target: Target, history: History, baseline: Baseline, verdict: Verdict | None
-) -> str:
-    return _assemble(target, history, baseline, verdict)[1]
-
-
-def _assemble(
     target: Target, history: History, baseline: Baseline, verdict: Verdict | str | None
-) -> tuple[Cover, str]:
-    """Everything in a history has passed the tap, but an older release's let signatures by."""
+) -> str:
+    """It is redacted once more, since an older release stored signatures."""
     behind = verdict.runs if isinstance(verdict, Verdict) else ()
     timeline = {run.id: run for run in behind if run.id}
     with_evidence = set(timeline)
@@ -133,7 +125,7 @@ def _assemble(
     head = pack({"kind": KIND, "format": FORMAT, **dump(cover)})[:-1]
     body = "".join(f',\n"{name}":[' + ",\n".join(items) + "]" for name, items in lists.items())
     # The first release stored addresses whole.
-    return cover, conceal_echoes(f"{redact_signatures(head)}{body}}}\n")
+    return conceal_echoes(f"{redact_signatures(head)}{body}}}\n")
 
 
 def read_bundle(path: Path) -> Bundle:

@@ -94,15 +94,13 @@ class Enrolment:
 
     def delete(self) -> None:
         for path in (self.creds_path, self.retry_path, self.pool_path):
-            _delete(path)
+            try:
+                path.unlink(missing_ok=True)
+            except OSError as error:
+                raise InputError(f"cannot delete {path}: {error.strerror}") from None
 
 
 def label_of(number: int) -> str:
     return f"meshwatch-{number:02}"
 
 
-def _delete(path: Path) -> None:
-    try:
-        path.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot delete {path}: {error.strerror}") from None

@@ -22,11 +22,7 @@ from meshwatch.model.target import Target
 from meshwatch.model.text import few
 from meshwatch.model.timeline import Marker, Run, Tally
 from meshwatch.store import places
-from meshwatch.store.history_format import (
-    insert_fact,
-    note_firsts,
-    place_markers,
-)
+from meshwatch.store.history_format import insert_fact, note_firsts, place_markers
 from meshwatch.store.history_reader import HistoryReader
 from meshwatch.store.history_summary import Summariser
 from meshwatch.verdict.retention import needed
@@ -68,7 +64,7 @@ class History(HistoryReader):
                 summariser.take_fact(entry)
                 if isinstance(run := entry.fact, Run):
                     grown.add((run.check, run.status.is_red))
-                for fact in self._file(entry.fact, evidence):
+                for fact in self._add_to_timeline(entry.fact, evidence):
                     thin |= insert_fact(self._db, replace(entry, fact=fact)) % THIN_EVERY == 0
             summariser.save()
             for check, red in sorted(grown, reverse=True):  # Reds first: that unpins passes.
@@ -77,13 +73,11 @@ class History(HistoryReader):
                 self._thin_facts()
 
     def add(self, entries: Iterable[tuple[Run, Result | None]]) -> None:
+        """Store runs that were made outside a loop."""
         self.append((StoredFact(run, at=run.at), result) for run, result in entries)
 
     def mark(self, marker: Marker) -> None:
-        """Store a marker, and with it each check's latency so far, which retention would lose."""
-        with self._writing():
-            for stored in self._add_marker(marker):
-                insert_fact(self._db, StoredFact(stored, at=marker.at))
+        self.append([(StoredFact(marker, at=marker.at), None)])
 
     def restore(self, entry: StoredFact[Fact] | Run | Marker, attached: Any = None) -> None:
         """Take in a part of a bundle as it is, under its own number."""
@@ -122,7 +116,7 @@ class History(HistoryReader):
                 return at, id - 1
         return None
 
-    def _file(self, fact: Fact, evidence: Result | None) -> list[Fact]:
+    def _add_to_timeline(self, fact: Fact, evidence: Result | None) -> list[Fact]:
         """Put a fact in the timeline, if it belongs there. Gives the facts to store for it."""
         if isinstance(fact, Run):
             return [replace(fact, id=self._add_run(fact, evidence))]
@@ -145,7 +139,8 @@ class History(HistoryReader):
         return self._add_marker(marker)
 
     def _add_marker(self, marker: Marker) -> list[Marker]:
-        """The marker as stored; none if another process has stored the same event."""
+        """The marker as stored; none if another process has stored the same event. The operator's
+        is stored with each check's latency so far, which retention would lose."""
         latencies = {}
         if not marker.automatic:
             self._db.execute("DELETE FROM firsts")

@@ -20,14 +20,7 @@ from meshwatch.model.status import Status
 from meshwatch.model.summary import Episode, Period
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.store.files import folder_lock
-from meshwatch.store.history_format import (
-    DAMAGE,
-    FORMAT,
-    MARKERS,
-    read_evidence,
-    read_marker,
-    upgrade,
-)
+from meshwatch.store.history_format import DAMAGE, FORMAT, MARKERS, read_evidence, read_marker, upgrade
 from meshwatch.store.history_summary import (
     KEPT_PERIODS,
     PERIOD_SECONDS,
@@ -100,12 +93,7 @@ class HistoryReader:
         return [row[0] for row in self._rows("SELECT check_id FROM latest ORDER BY check_id")]
 
     def runs(
-        self,
-        check: str,
-        *,
-        limit: int = -1,
-        reds_only: bool = False,
-        after: int = 0,
+        self, check: str, *, limit: int = -1, reds_only: bool = False, after: int = 0
     ) -> list[Run]:
         """The newest `limit` runs, oldest first. `after` is a run's id, as in a marker."""
         return self._runs(
@@ -141,7 +129,7 @@ class HistoryReader:
         return next(iter(self._read("evidence", read_evidence, query, (run,))), None)
 
     def evidence_as_json(self, run: int) -> str | None:
-        """As it was stored, which is many times quicker. zlib's checksum vouches for it."""
+        """As it was stored, which is many times quicker. zlib's checksum guards it."""
         query = "SELECT result FROM evidence WHERE run = ?"
         found = self._read("evidence", lambda it: zlib.decompress(it).decode(), query, (run,))
         return next(iter(found), None)

@@ -171,7 +171,7 @@ class Summariser:
                 known = replace(now, start=at)
                 self._grown.add(now.topic)
                 self._minute(at).incidents += now.topic is Topic.INCIDENT
-            # An incident is told as it was at its widest.
+            # An incident is recorded as it was when it had the most red checks.
             widest = now if len(now.checks) > len(known.checks) else known
             state.episodes[key] = replace(widest, start=known.start, end=max(at, known.end))
             self._write(key, state.episodes[key])

@@ -127,7 +127,8 @@ class Keyring:
         return path.stat().st_mtime if path.exists() else 0
 
     def _first_master(self) -> bytes:
-        """A pipeline's machine is new each time, and the mesh remembers every name."""
+        """From the enrolment if there is one: a pipeline's machine is new each time, and the mesh
+        would keep the names of every new set of keys."""
         if self._enrolment:
             return EnrolmentSecret.parse(self._enrolment, "the target").master_key
         return os.urandom(SecretBox.KEY_SIZE)

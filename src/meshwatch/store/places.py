@@ -77,7 +77,7 @@ def _aliases(target: Target) -> list[str]:
 
 def _usable(usual: Callable[[str], Path], variable: str) -> Path | None:
     """None with no home, or with one in which the folder cannot be made. One that was named or
-    that exists is never passed over, since it may hold a red."""
+    that exists is never passed over, since its history may hold a ROLL BACK."""
     try:
         folder = usual("meshwatch")
     except RuntimeError:

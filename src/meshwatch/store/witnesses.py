@@ -1,4 +1,4 @@
-"""What stands on a mesh as a witness, shared by every meshwatch on this machine.
+"""The witnesses that are planted on a mesh, shared by every meshwatch on this machine.
 
 Witnesses outlive the process that planted them, so they have a journal of their own, which the
 sweep for leftovers never sees. They stand while a process keeps them or a gate is still to come.
@@ -83,7 +83,7 @@ class WitnessStore:
 
     @contextmanager
     def kept(self) -> Iterator[None]:
-        self.drop_abandoned()  # Nobody saw what became of them.
+        self.drop_abandoned()  # No process watched them, so a loss would prove nothing.
         with self._lock("keepers").open("ab") as file:
             fcntl.flock(file, fcntl.LOCK_SH)
             yield
@@ -101,7 +101,7 @@ class WitnessStore:
         return lock is None
 
     def await_gate(self, marker: Marker) -> None:
-        """Until the gate has been, nothing is planted, renewed or removed."""
+        """Until the gate has run, nothing is planted, renewed or removed."""
         write_atomically(self._gate, repr(marker.at))
 
     def gate_passed(self) -> None:

@@ -9,7 +9,7 @@ _QUOTA_SECONDS = 30.0
 
 @dataclass
 class Activity:
-    """It can make a verdict hold or say more, but never proceed."""
+    """It can add a HOLD or detail to a verdict, but never cause a PROCEED."""
 
     outage: str | None = None
     """Why no broker can be reached. The fact takes a moment to come back from the history."""

@@ -1,9 +1,9 @@
-"""Whether the operator's agents are still there."""
+"""Judging the roll calls: whether the operator's agents are still there."""
 
 from collections.abc import Iterator
 from copy import deepcopy
 
-from meshwatch.model.coverage import Owed, State
+from meshwatch.model.coverage import AGENTS, Owed, State
 from meshwatch.model.facts import (
     BeforeDeploy,
     Fact,
@@ -19,11 +19,10 @@ from meshwatch.model.fleet import ENOUGH_TASKS, AgentState, Fleet, FleetAgent, n
 from meshwatch.model.roll import Departure, Roll
 from meshwatch.model.roster import Member, Roster
 from meshwatch.model.timeline import Marker
-from meshwatch.verdict import attendance
+from meshwatch.verdict import roster_rules
 from meshwatch.verdict.decision import Decision, Reason, Verdict, hold
 from meshwatch.verdict.freshness import is_alive
 
-_WHAT = "the agents"
 _ORDER = {state: place for place, state in enumerate(AgentState)}
 # Processes store their facts a little out of order. A longer step back is a new boot.
 _SKEW_SECONDS = 60.0
@@ -41,14 +40,14 @@ class FleetJudge:
         self._others: set[str] = set()
         """Processes with other settings or credentials, whose roll calls are not comparable with
         ours."""
-        self._look: StoredFact[Roll] | None = None
+        self._last_roll: StoredFact[Roll] | None = None
         """The latest roll call with our set-up."""
-        self._look_is_ours = False
+        self._last_roll_is_ours = False
         self._callers: dict[str, float] = {}
         """For each process that calls the roll and has not ended, when it last stored a fact."""
         self._blind_since = 0.0
         self._tallied: StoredFact[Fact] = StoredFact(StillWatching())
-        self._decider = ""
+        self._decided_by = ""
         self._notes: tuple[str, ...] = ()
         self._judged: Fleet | None = None
 
@@ -59,7 +58,7 @@ class FleetJudge:
             case WatchBegan() if fact.setup != self._terms.setup:
                 self._others.add(entry.watcher)
             case WatchBegan():
-                self._look_is_ours &= fact != self._terms
+                self._last_roll_is_ours &= fact != self._terms
             case WatchEnded():
                 self._callers.pop(entry.watcher, None)
             case Roster() if fact.last_fact >= self.roster.last_fact:
@@ -89,36 +88,36 @@ class FleetJudge:
 
     def coverage(self, now: float) -> Owed:
         if self._terms.max_lost == 100:
-            return Owed(_WHAT, State.LEFT_OUT, "left out by --max-lost 100")
-        roster, look, fleet = self.roster, self._look, self.fleet()
+            return Owed(AGENTS, State.LEFT_OUT, "left out by --max-lost 100")
+        roster, last_roll, fleet = self.roster, self._last_roll, self.fleet()
         objections = list(self.objections(now))
-        is_fresh = look and self._look_is_ours and roster.is_since_change(_began(look))
+        is_fresh = last_roll and self._last_roll_is_ours and roster.is_since_change(_began(last_roll))
         if fleet and (silent := fleet.having(AgentState.SILENT)):
             rolled_back = objections.pop(0)
             # A new rollout ignores an agent that was silent and now answers.
             if roster.in_rollout(now) or (is_fresh and not all(it.answers for it in silent)):
-                return Owed(_WHAT, State.FAILED, rolled_back.reason, rolled_back.advice)
-        if not (look and is_fresh):
-            return Owed(_WHAT, detail="waiting for a roll call", pending=True)
-        blind = look.fact.blind
-        if (final := next((it for it in objections if it.final), None)) and not look.fact.failed:
-            return Owed(_WHAT, State.FAILED, final.reason, final.advice)
+                return Owed(AGENTS, State.FAILED, rolled_back.reason, rolled_back.advice)
+        if not (last_roll and is_fresh):
+            return Owed(AGENTS, detail="waiting for a roll call", pending=True)
+        blind = last_roll.fact.blind
+        if (final := next((it for it in objections if it.final), None)) and not last_roll.fact.failed:
+            return Owed(AGENTS, State.FAILED, final.reason, final.advice)
         if blind:
-            pending = self._may_clear(look, now)
-            return Owed(_WHAT, State.UNKNOWN, blind.detail, blind.remedy, pending)
+            pending = self._may_clear(last_roll, now)
+            return Owed(AGENTS, State.UNKNOWN, blind.detail, blind.remedy, pending)
         if objections:
             first = objections[0]
-            return Owed(_WHAT, State.UNKNOWN, first.reason, first.advice, pending=True)
+            return Owed(AGENTS, State.UNKNOWN, first.reason, first.advice, pending=True)
         if roster.deploying or self.has_doubts():
-            return Owed(_WHAT, detail="waiting for their heartbeats", pending=True)
-        return Owed(_WHAT, State.SHOWN, str(fleet))
+            return Owed(AGENTS, detail="waiting for their heartbeats", pending=True)
+        return Owed(AGENTS, State.SHOWN, str(fleet))
 
     def before(self) -> Fleet | None:
         """The fleet to compare with after the deploy that is about to begin."""
         if (called_at := self.roster.called_at) is None:
             return None
         marked = deepcopy(self.roster)
-        attendance.accept(marked, called_at)
+        roster_rules.accept(marked, called_at)
         return self._judge(marked)
 
     def fleet(self) -> Fleet | None:
@@ -141,18 +140,18 @@ class FleetJudge:
         in_rollout = self.roster.in_rollout(self._last.uptime)
         return deepcopy(self.roster) if is_due and not in_rollout else None
 
-    def rests_on(self) -> Iterator[StoredFact[Fact]]:
+    def needed_facts(self) -> Iterator[StoredFact[Fact]]:
         """The facts that retention must keep."""
         yield from self._facts
 
-    def _may_clear(self, look: StoredFact[Roll], now: float) -> bool:
+    def _may_clear(self, last_roll: StoredFact[Roll], now: float) -> bool:
         """Whether the roll call may be incomplete only because the server is still starting."""
-        roll, roster = look.fact, self.roster
+        roll, roster = last_roll.fact, self.roster
         patience = max(
             roll.blind.patience if roll.blind else 0, self._terms.settle * roster.in_rollout(now)
         )
         since = max(self._blind_since, roster.changed_at or 0)
-        is_new = look.uptime == self._blind_since and not roll.failed
+        is_new = last_roll.uptime == self._blind_since and not roll.failed
         return roster.deploying or is_new or (bool(patience) and now < since + patience)
 
     def _time_of(self, entry: StoredFact[Fact]) -> float:
@@ -160,7 +159,7 @@ class FleetJudge:
         if not entry.uptime:  # A command stored it, with only the wall clock's time.
             return last.uptime + max(entry.at - last.at, 0) * bool(last.at)
         if entry.uptime < last.uptime - _SKEW_SECONDS:
-            attendance.restart_clock(self.roster, entry.uptime)
+            roster_rules.restart_clock(self.roster, entry.uptime)
         self._last = entry
         return entry.uptime
 
@@ -170,24 +169,24 @@ class FleetJudge:
             case Roll() if is_a(entry, Roll):
                 self._take_roll(entry)
             case Departure():
-                attendance.take_departure(roster, fact, now - fact.heard_ago)
+                roster_rules.take_departure(roster, fact, now - fact.heard_ago)
             case Marker(automatic=False):
-                attendance.accept(roster, now)
+                roster_rules.accept(roster, now)
             case Marker():
-                attendance.take_change(roster, now)
+                roster_rules.take_change(roster, now)
             case BeforeDeploy():
                 roster.rollout_began = now
                 if fact.fleet:
-                    attendance.adopt(roster, fact.fleet, now)
+                    roster_rules.adopt(roster, fact.fleet, now)
             case PhaseBegan():
                 was_deploying, roster.deploying = roster.deploying, fact.phase is Phase.DEPLOY
                 if was_deploying or roster.deploying:
-                    attendance.await_all(roster, now)
+                    roster_rules.await_all(roster, now)
                 if fact.phase is Phase.DECIDED and roster.rollout_began is not None:
                     roster.released = fact.verdict == Reason.CLEAN
-                    roster.rollout_began, self._decider = None, entry.watcher
+                    roster.rollout_began, self._decided_by = None, entry.watcher
             case Fleet():
-                attendance.take_judged(roster, fact, now)
+                roster_rules.take_format_2_fleet(roster, fact, now)
                 self._notes = fact.unseen
                 # Each stored fleet replaces the last, unless that one records a silent agent.
                 last = self._facts[-1].fact if self._facts else None
@@ -198,18 +197,18 @@ class FleetJudge:
         roll = entry.fact
         roster, began = self.roster, _began(entry)
         if entry.watcher not in self._others:
-            earlier = self._look.fact if self._look and self._look_is_ours else None
+            earlier = self._last_roll.fact if self._last_roll and self._last_roll_is_ours else None
             if not (earlier and earlier.blind and earlier.failed == roll.failed):
                 self._blind_since = entry.uptime
-            self._look, self._look_is_ours, self._notes = entry, True, roll.notes
+            self._last_roll, self._last_roll_is_ours, self._notes = entry, True, roll.notes
             if not (roll.failed or roster.in_rollout(began)):
                 asked = {it.key for it in roll.replies}
                 for key, member in roster.members.items():
                     member.must_answer &= key in asked
-        attendance.take_roll(roster, roll, began)
+        roster_rules.take_roll(roster, roll, began)
         if roll.failed:
             return
-        roster.released &= entry.watcher == self._decider
+        roster.released &= entry.watcher == self._decided_by
         # Prefer the longer count, which may be that of a view running beside the rollout.
         tallied = self._tallied
         is_replaced = entry.watcher == tallied.watcher or began > tallied.uptime + _TALLY_SECONDS
@@ -219,7 +218,7 @@ class FleetJudge:
             roster.tasks, self._tallied = roll.tasks, entry
 
     def _judge(self, roster: Roster) -> Fleet:
-        now, look = roster.called_at or 0, self._look
+        now, last_roll = roster.called_at or 0, self._last_roll
         agents = [
             self._agent(roster, it)
             for it in roster.members.values()
@@ -227,7 +226,7 @@ class FleetJudge:
         ]
         absences = (roster.members[it.key].absent_since for it in agents if it.state.is_missing)
         since = max((it for it in absences if it is not None), default=roster.changed_at)
-        blind = look.fact.blind if look else None
+        blind = last_roll.fact.blind if last_roll else None
         return Fleet(
             self._last.at - (self._last.uptime - now),
             tuple(sorted(agents, key=lambda it: (_ORDER[it.state], it.name, it.key))),
@@ -260,7 +259,7 @@ class FleetJudge:
         if member.absent_since is None:
             return AgentState.ONLINE if roster.changed_at is None else AgentState.BACK
         is_due = member.missing or member.said_goodbye
-        if is_due and attendance.is_excused(roster, member) and not roster.exodus:
+        if is_due and roster_rules.is_excused(roster, member) and not roster.exodus:
             return AgentState.LEFT
         if member.registered:
             return AgentState.UNHEARD if member.missing else AgentState.AWAITED

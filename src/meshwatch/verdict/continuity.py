@@ -1,6 +1,6 @@
 """Whether each kind of stored data was seen to survive a rollout.
 
-A witness that is lost is a red like any other. Here is what became of all of them, read or not.
+A lost witness is a red like any other. This also accounts for those that were never read back.
 """
 
 from collections import defaultdict, deque
@@ -53,7 +53,7 @@ class WitnessRuns:
     def read_since(self, check: str, uptime: float) -> bool:
         return any(it.uptime >= uptime for it in self._runs[check])
 
-    def rests_on(self) -> Iterator[StoredFact[Run]]:
+    def needed_facts(self) -> Iterator[StoredFact[Run]]:
         yield from self._lost.values()
         for runs in self._runs.values():
             yield from runs

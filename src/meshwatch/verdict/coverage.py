@@ -1,4 +1,4 @@
-"""From the list of what a verdict owes to the holds that it causes, and to a go-ahead's line."""
+"""Turning the list of what must be shown into holds, and into the "left out" of a PROCEED."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -26,7 +26,7 @@ def conformance(readiness: Readiness, against: Verdict | None) -> Owed:
 
 
 def unplanted(skips: Iterable[Run]) -> list[Owed]:
-    """For a watch, which keeps its witnesses standing with no plan."""
+    """The witnesses that a watch could not plant. A rollout has them in its plan instead."""
     runs = (it for it in skips if it.is_witness and it.cause is not Cause.ABSENT)
     return [Owed("stored data", detail=it.detail, check=it.check) for it in runs]
 
@@ -51,7 +51,7 @@ def unknowns(owed: Sequence[Owed], *, deployed: bool) -> Iterator[Verdict]:
 
 
 def left_out(owed: Iterable[Owed], checks: str) -> str:
-    """For the end of a go-ahead's line. Nothing is cut short, since each is a blind spot."""
+    """For the end of a PROCEED's reason. The list is never shortened, as each is a blind spot."""
     spared = [it for it in owed if it.state is State.LEFT_OUT]
     witnesses = ", ".join(it.check for it in spared if it.check)
     names = [

@@ -142,8 +142,8 @@ class Verdict:
         return self.decision is not Decision.HOLD or self.final
 
     def gives_way_to(self, later: Verdict) -> bool:
-        """For a gate that has decided. A run that ends while it closes can take a go-ahead back,
-        but never give one. Nor does the time that its clean-up takes make its results stale."""
+        """Whether `later` replaces a gate's decision. A run that ends while the gate closes can
+        take a PROCEED back, but never give one, and the time for clean-up makes nothing stale."""
         worse = self.decision is Decision.PROCEED or later.decision is Decision.ROLL_BACK
         return worse and later.kind is not Reason.STALE
 
@@ -174,7 +174,7 @@ def because_of(runs: list[Run], decision: Decision, kind: Reason, reason: str) -
 
 
 def what_happened(run: Run) -> str:
-    """And where, and which check saw it: "node-2 let in a client with no credential (c16)"."""
+    """With the broker and the check: "node-2 let in a client with no credential (c16)"."""
     said = run.headline
     nodes = ", ".join(it for it in run.red_nodes if it not in said.split())
     if nodes and said.startswith("the broker "):

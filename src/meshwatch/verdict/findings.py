@@ -1,4 +1,4 @@
-"""What stands against the mesh until the operator's next marker, whichever process saw it.
+"""Wrong answers and long silences, which count until the next marker, whoever saw them.
 
 A wrong answer holds, and rolls back if the next run repeats it. A silence rolls back only when it
 outlasts the settle time. While a broker restarts, the services behind it give wrong answers too,
@@ -95,7 +95,7 @@ class Findings:
         """Whether it is a finding of exploring that nothing shows to be new."""
         return bool(run.found) and not used_to_pass(run, self._before)
 
-    def rests_on(self) -> Iterator[StoredFact[Run]]:
+    def needed_facts(self) -> Iterator[StoredFact[Run]]:
         yield from self._wrong.values()
         yield from self._streaks.values()
         for ends in self._repeated.values():

@@ -1,4 +1,4 @@
-"""Whether a deploy may begin. Its marker clears the record, so all on record must be mended."""
+"""Whether a deploy may begin. Its marker clears earlier faults, so those must be mended first."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -43,7 +43,7 @@ def _left_open(earlier: Rollout, plan: RolloutPlan) -> Iterator[Verdict]:
 
 
 def as_fitness(verdict: Verdict) -> Verdict:
-    """Nothing has been deployed, so there is nothing to roll back, and little to wait for."""
+    """The verdict before the deploy: a ROLL BACK, or a HOLD that will not lift, is a final HOLD."""
     if verdict.decision is Decision.PROCEED:
         return verdict
     wrong = verdict.kind is Reason.FLAPPING and verdict.runs[0].wrong_answers

@@ -1,4 +1,4 @@
-"""Whether a result, or a verdict that a reader was told, still speaks for the present."""
+"""When a result, or a verdict that a reader was sent, is too old to rely on."""
 
 from meshwatch.verdict.decision import Decision, Reason, Verdict, hold
 
@@ -46,7 +46,7 @@ def as_it_stands(told: Verdict, *, stopped: bool, quiet: bool, stuck: bool) -> V
 
 
 def before_recheck(told: Verdict) -> Verdict:
-    """A go-ahead from before a deploy says nothing of it."""
+    """Until every check has run again, a PROCEED from before the deploy is shown as a HOLD."""
     if told.decision is Decision.PROCEED:
         return hold(Reason.WAITING, "waiting for every check to pass after this deploy")
     return told

@@ -48,7 +48,7 @@ def verdict_of(fold: Fold, now: float, activity: Activity | None = None) -> Verd
 
 
 def standing(fold: Fold) -> Verdict | None:
-    """What the operator's next marker would accept."""
+    """The gravest HOLD or ROLL BACK that the operator's next marker would clear."""
     found = [it for it in _objections(fold, fold.uptime) if it.kind is not Reason.WAITING]
     if earlier := fold.rollouts.unresolved:
         found += (it for it in coverage.unknowns(earlier.data(), deployed=True) if it.final)
@@ -61,7 +61,7 @@ def standing(fold: Fold) -> Verdict | None:
 
 
 def checks_to_repeat(fold: Fold, now: float) -> list[str]:
-    """Those that the verdict needs another run of, though the watcher has no red of theirs."""
+    """The checks that the verdict needs run again, beside those that this process saw red."""
     unplanted = (it.check for it in coverage.unplanted(fold.readiness.skips()))
     return [
         *fold.readiness.objected_by_others(fold.watcher),
@@ -72,7 +72,8 @@ def checks_to_repeat(fold: Fold, now: float) -> list[str]:
 
 
 def _owed(fold: Fold, now: float) -> list[Owed]:
-    """A rollout owes the most, a watch what it keeps standing, and a plain gate its brokers."""
+    """What must be shown before a PROCEED. A plain gate covers each broker, a watch also agents
+    and witnesses, and a rollout also its plan."""
     owed = [_brokers_owed(fold, now)]
     if fold.terms.continuity:
         owed.append(fold.agents.coverage(now))
@@ -111,7 +112,7 @@ def _unknowns(fold: Fold, owed: list[Owed]) -> Iterator[Verdict]:
 
 
 def _objections(fold: Fold, now: float) -> Iterator[Verdict]:
-    """All that stands against the mesh beside the results since the watcher began to count."""
+    """Reasons to hold or roll back other than the checks' current results."""
     if fold.is_fitting:
         yield from fitness.unmended(fold, now)
         return
@@ -170,7 +171,7 @@ def _holds(
 
 
 def _if_old(objection: Verdict, fold: Fold) -> Verdict:
-    """No further run can show that a finding is new, so the usual advice would mislead."""
+    """Reword the hold for a finding of exploring that may be old, which no rerun can settle."""
     run = objection.runs[0]
     if not (run.is_new_red and fold.findings.may_be_old(run)):
         return objection

@@ -1,4 +1,5 @@
-"""Holds that are given before anything has run: no turn, or no before to compare with."""
+"""Holds that are given before any check runs: another rollout is under way, or no `mark --before`
+is on record to compare with."""
 
 import shlex
 

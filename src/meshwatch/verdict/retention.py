@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 
 from meshwatch.model.facts import (
     KINDS,
@@ -49,14 +50,14 @@ def needed(entries: Sequence[StoredFact[Fact]], spared: int = 0) -> set[int]:
         *markers[-1:],
         *entries[max(len(entries) - spared, 0) :],
         *(it for mesh in meshes for it in _findings(by_watch, mesh, marked)),
-        *(it for mesh in meshes for it in _judged(by_watch, mesh)),
+        *(it for mesh in meshes for it in _of_agents_and_rollouts(by_watch, mesh)),
         *_shared_concerns(entries),
         *_last(1, (((watch.mesh, it.number > marked), it) for it, watch in runs if it.fact.limits)),
         *_last(RUNS_KEPT, (((mesh, it.number > marked), it) for mesh, it in explored)),
         *_last(1, ((watch.setup, it) for it, watch in lately)),
-        *_last(1, ((watch.setup, it) for it, watch in lately if _is_amiss(it.fact))),
+        *_last(1, ((watch.setup, it) for it, watch in lately if _is_not_a_plain_pass(it.fact))),
         *_last(most + 1, ((watch.setup, it) for it, watch in lately if watch.loops)),
-        *_last(2 * flapping.WINDOW, ((watch.setup, it) for it, watch in _flappers(lately))),
+        *_last(2 * flapping.WINDOW, ((watch.setup, it) for it, watch in _flapping_runs(lately))),
         *_last(RUNS_BEFORE, (((key, it.number > marked), it) for key, it in timed)),
     ]
     for kind, (_, count) in KINDS.items():
@@ -66,7 +67,7 @@ def needed(entries: Sequence[StoredFact[Fact]], spared: int = 0) -> set[int]:
     watchers = {entry.watcher for entry in entries if entry.number in numbers}
     ended = {entry.watcher for entry in entries if isinstance(entry.fact, WatchEnded)}
     paused = [watcher for watcher in watches if watcher not in ended][-_SETUPS:]
-    return numbers | _standing(entries, {*watchers, *paused})
+    return numbers | _latest_states(entries, {*watchers, *paused})
 
 
 def _findings(
@@ -83,10 +84,10 @@ def _findings(
             findings.forget_silences(entry.watcher)
         elif is_a(entry, Run) and watch.mesh == mesh and began_after(entry, marked):
             findings.take(entry, watch)
-    return findings.rests_on()
+    return findings.needed_facts()
 
 
-def _judged(
+def _of_agents_and_rollouts(
     by_watch: list[tuple[StoredFact[Fact], WatchBegan]], mesh: str
 ) -> Iterator[StoredFact[Fact]]:
     """What the roll call and the rollouts rest on."""
@@ -95,7 +96,7 @@ def _judged(
         if watch.mesh == mesh or (entry.is_operator_marker and not mesh):
             agents.take(entry)
             rollouts.take(entry)
-    yield from (*agents.rests_on(), *rollouts.rests_on())
+    yield from (*agents.needed_facts(), *rollouts.needed_facts())
 
 
 def _shared_concerns(entries: Sequence[StoredFact[Fact]]) -> Iterable[StoredFact[Fact]]:
@@ -105,9 +106,7 @@ def _shared_concerns(entries: Sequence[StoredFact[Fact]]) -> Iterable[StoredFact
     return concerns.standing.values()
 
 
-def _flappers(
-    runs: list[WatchedRun],
-) -> list[WatchedRun]:
+def _flapping_runs(runs: list[WatchedRun]) -> list[WatchedRun]:
     """The runs that can show flapping, of the checks that have been red."""
     red = {entry.fact.check for entry, _ in runs if entry.fact.status.is_red}
     return [
@@ -115,7 +114,7 @@ def _flappers(
     ]
 
 
-def _is_amiss(run: Run) -> bool:
+def _is_not_a_plain_pass(run: Run) -> bool:
     """Whether it may have started the count of clean sweeps again."""
     return run.status is not Status.PASS or run.drifted
 
@@ -149,21 +148,14 @@ def _endings(runs: list[WatchedRun], kept: set[int]) -> set[int]:
 
 
 def _unlike(red: Run, run: Run) -> bool:
-    return (red.new_failures, red.wrong_answers, red.red_nodes) != (
-        run.new_failures,
-        run.wrong_answers,
-        run.red_nodes,
-    )
+    outcome = attrgetter("new_failures", "wrong_answers", "red_nodes")
+    return outcome(red) != outcome(run)
 
 
-def _standing(entries: Sequence[StoredFact[Fact]], watchers: set[str]) -> set[int]:
+def _latest_states(entries: Sequence[StoredFact[Fact]], watchers: set[str]) -> set[int]:
     """The latest state fact of each of these processes on each subject."""
     last = {
-        (
-            it.watcher,
-            type(it.fact),
-            it.fact.topic if isinstance(it.fact, Concern) else "",
-        ): it.number
+        (it.watcher, it.fact.topic if isinstance(it.fact, Concern) else type(it.fact)): it.number
         for it in entries
         if it.watcher in watchers and not isinstance(it.fact, Run)
     }

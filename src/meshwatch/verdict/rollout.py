@@ -36,7 +36,7 @@ class Rollout:
     def __init__(self, planned: StoredFact[RolloutPlan]) -> None:
         self.plan = planned.fact
         self.owner = planned.watcher
-        """The process that carries it on."""
+        """The process that is running it."""
         self.phase = Phase.FIT
         self.before = BeforeDeploy()
         self.deploy: AfterDeploy | None = None
@@ -121,9 +121,9 @@ class Rollout:
                 return
         self._facts[fact.phase if isinstance(fact, PhaseBegan) else type(fact)] = entry
 
-    def rests_on(self) -> Iterator[StoredFact[Fact]]:
+    def needed_facts(self) -> Iterator[StoredFact[Fact]]:
         yield from (self._planned, *self._facts.values(), *self.signs, self._changed)
-        yield from self._witnesses.rests_on()
+        yield from self._witnesses.needed_facts()
 
     def data(self) -> list[Owed]:
         return [*self.witnesses(), *self.traffic()]
@@ -141,7 +141,7 @@ class Rollout:
         return [it.check for it in self.witnesses() if it.pending] + self._read_too_early()
 
     def objections(self) -> Iterator[Verdict]:
-        """What it has against the deploy. A lost witness is a check's red, and not among them."""
+        """Lost traffic, a failed command or a long outage. A lost witness is a check's red."""
         if lost := [it for it in self.traffic() if it.state is State.FAILED]:
             yield Verdict(Decision.ROLL_BACK, "; ".join(map(str, lost)), kind=Reason.LOST)
         if self.deploy and self.deploy.failure:
@@ -302,9 +302,9 @@ class Rollouts:
         advice = _AFTER_FAILURE if deploy else ""
         return hold(Reason.CONCERN, f"interrupted{failure}", final=True, advice=advice)
 
-    def rests_on(self) -> Iterator[StoredFact[Fact]]:
+    def needed_facts(self) -> Iterator[StoredFact[Fact]]:
         for rollout in filter(None, (self.current, self.fitting)):
-            yield from rollout.rests_on()
+            yield from rollout.needed_facts()
 
 
 def _from_format_2(before: StoredFact[BeforeDeploy], marker: Marker) -> Rollout:

@@ -9,7 +9,7 @@ from meshwatch.verdict.freshness import is_alive
 from meshwatch.verdict.rollout import Rollout
 
 _SHOWN_SECONDS = 600.0
-"""For how long one that has ended is still news."""
+"""For how long one that has ended is still shown."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def rollout_status(fold: Fold, now: float) -> RolloutStatus | None:
         return None
     quiet = now - rollout.heard if now >= rollout.heard else float("inf")
     is_lost = rollout.has_process and not is_alive(rollout.heard, now)
-    # One that got no further than the fit has no marker of its own for a later one to replace.
+    # One that ended in the fit phase stays in the fold after a marker, so compare the times.
     is_cleared = fold.marker is not None and fold.marker.at > rollout.began_at
     if (rollout.ended and quiet > _SHOWN_SECONDS) or (is_cleared and (rollout.ended or is_lost)):
         return None
@@ -45,7 +45,7 @@ def rollout_status(fold: Fold, now: float) -> RolloutStatus | None:
 
 
 def is_run_elsewhere(fold: Fold, now: float) -> bool:
-    """Whether another process is carrying a rollout on just now."""
+    """Whether another process is running a rollout just now."""
     status = None if fold.rollout else rollout_status(fold, now)
     return status is not None and not (status.ended or status.reason)
 

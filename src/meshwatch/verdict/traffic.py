@@ -24,9 +24,9 @@ def owed(count: PathCount) -> Owed:
     if not count.opened:
         remedy = f"mend that (`meshwatch doctor` helps), or {leave_out}"
         return Owed(what, State.UNKNOWN, f"no numbered traffic: {count.trouble}", remedy)
-    others = [f"{it.count} {_told(it)}" for it in count.windows if it.fate is not Fate.LOST]
+    others = [f"{it.count} {_in_words(it)}" for it in count.windows if it.fate is not Fate.LOST]
     if lost := count.window(Fate.LOST):
-        detail = ", ".join([f"{lost.count} of {count.stored} {_told(lost)}", *others])
+        detail = ", ".join([f"{lost.count} of {count.stored} {_in_words(lost)}", *others])
         remedy = "roll back, and have senders repeat what they sent in that time"
         return Owed(what, State.FAILED, detail, remedy)
     detail = ", ".join([f"{count.stored} stored", f"{count.received} received", *others])
@@ -42,7 +42,7 @@ def owed(count: PathCount) -> Owed:
     return Owed(what, State.SHOWN, detail)
 
 
-def _told(window: Window) -> str:
+def _in_words(window: Window) -> str:
     first, last = clock_time(window.first), clock_time(window.last)
     when = f"at {first}" if first == last else f"between {first} and {last}"
     return f"{_WORDS[window.fate]} {when}"

@@ -1,4 +1,4 @@
-"""What a loop tells the history's summaries: its verdict, its incidents, and which parts work."""
+"""A loop's state for the history's summaries: its verdict, its incidents, which parts work."""
 
 import math
 import time
@@ -29,8 +29,8 @@ class LoopStates:
         self._reds: set[str] = set()
         self._seen: set[str] = set()
         """The parts that this mesh is known to have."""
-        self._said: LoopState | None = None
-        self._said_at = 0.0
+        self._stored: LoopState | None = None
+        self._stored_at = 0.0
         self._ended = False
 
     def take(self, run: Run, now: float) -> None:
@@ -48,7 +48,7 @@ class LoopStates:
             self._reds.add(run.check)
 
     def due(self, fold: Fold, verdict: Verdict, incidents: Sequence[Incident]) -> LoopState | None:
-        """The state to store, if it has changed or must be said again."""
+        """The state to store, if it has changed or is due to be repeated."""
         if self._ended or fold.paused_at < math.inf:
             return self._last()
         now = clock.now()
@@ -71,10 +71,10 @@ class LoopStates:
             tuple(sorted(up - down)),
             tuple(sorted(down)),
         )
-        is_recent = now < self._said_at + RESTATE_SECONDS
-        if self._said and is_recent and _gist(state) == _gist(self._said):
+        is_recent = now < self._stored_at + RESTATE_SECONDS
+        if self._stored and is_recent and _comparable(state) == _comparable(self._stored):
             return None
-        self._said, self._said_at = state, now
+        self._stored, self._stored_at = state, now
         return state
 
     def end(self) -> LoopState | None:
@@ -82,10 +82,10 @@ class LoopStates:
         return self._last()
 
     def _last(self) -> LoopState | None:
-        said, self._said = self._said, None
-        return said and replace(said, at=time.time(), last=True)
+        stored, self._stored = self._stored, None
+        return said and replace(stored, at=time.time(), last=True)
 
 
-def _gist(state: LoopState) -> LoopState:
-    """What a wait is for changes with every result, and is not worth a write."""
+def _comparable(state: LoopState) -> LoopState:
+    """Without its time, and without a wait's reason, which changes with every result."""
     return replace(state, at=0, reason="" if state.kind == Reason.WAITING else state.reason)

@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 
 from meshwatch.engine import clock
 from meshwatch.engine.events import Recalled
+from meshwatch.engine.options import RECENT_RUNS
 from meshwatch.model.errors import InputError
 from meshwatch.model.facts import Expectations, StoredFact
 from meshwatch.model.target import Target
@@ -13,11 +14,9 @@ from meshwatch.store.history import History, history_path
 from meshwatch.verdict.decision import Verdict
 from meshwatch.verdict.on_record import verdict_on_record
 
-_RECENT_RUNS = 20
-
 
 def recalled(history: History, id: str) -> Recalled:
-    runs = history.runs(id, limit=_RECENT_RUNS)
+    runs = history.runs(id, limit=RECENT_RUNS)
     return Recalled(id, tuple(runs), history.evidence(runs[-1].id) if runs else None)
 
 

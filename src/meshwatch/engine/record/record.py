@@ -1,5 +1,4 @@
-"""One process's way to the record: its facts go to the history, all processes' facts come back in
-order, and the listener is told what they come to."""
+"""Stores this process's facts, folds those of all processes in order, and publishes the verdict."""
 
 import os
 import time
@@ -104,7 +103,7 @@ class Record:
         await self.catch_up()
 
     async def __aexit__(self, *_: object) -> None:
-        self._recorder.sum_up(self._loop_states.end())
+        self._recorder.append_state(self._loop_states.end())
         self.add(WatchEnded())
         await self._recorder.close()
         if self._handover:
@@ -133,11 +132,12 @@ class Record:
             self.add(state)
 
     def add_owed(self) -> None:
-        """What this process's rollout owes, if it has one."""
+        """Store the coverage of this process's rollout, if it has one, for others to show."""
         if (rollout := self.fold.rollout) and self.verdict.coverage:
             self.add_if_changed(RolloutOwes(rollout.plan.id, rollout.phase, self.verdict.coverage))
 
     def add_pulse(self) -> None:
+        """Show other processes that this one is alive."""
         if clock.now() > self._last_added + PULSE_SECONDS:
             self.add(StillWatching())
 
@@ -176,7 +176,7 @@ class Record:
         opened = self._alarms.update(now, fold.readiness.expectations, fold.brokers)
         if opened is not None:
             self.publish(events.IncidentsChanged(self._alarms.incidents, opened))
-        self._recorder.sum_up(self._loop_states.due(fold, verdict, self._alarms.incidents))
+        self._recorder.append_state(self._loop_states.due(fold, verdict, self._alarms.incidents))
 
     def _new_fold(self) -> Fold:
         return Fold(self.watcher, self._terms, Expectations(), scope_of(self._options))

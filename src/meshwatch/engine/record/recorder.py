@@ -1,4 +1,4 @@
-"""The engine's way to the history: off the event loop, and never a reason to stop watching."""
+"""Reading and writing the history in a thread. A failure of its file never ends the watch."""
 
 import asyncio
 from collections.abc import Callable
@@ -73,7 +73,7 @@ class Recorder:
         if self._open:
             self._start_sync()
 
-    def sum_up(self, loop: LoopState | None) -> None:
+    def append_state(self, loop: LoopState | None) -> None:
         if loop and self._open:
             self._unwritten.append(loop)
             self._start_sync()

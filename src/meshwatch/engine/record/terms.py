@@ -1,4 +1,4 @@
-"""The terms on which a process would proceed, which it puts on record when it begins."""
+"""A process's terms: the checks and options that it judges by. They are its first fact."""
 
 import hashlib
 import os

@@ -31,7 +31,7 @@ _NOT_ALLOWED = Outcome(
 def barrier_to(check: Check, session: Session, *, allow_lasting: bool) -> Outcome | None:
     """Why `check` would not run, as far as can be told without touching the mesh."""
     target = session.target
-    # Naming two test registrars is upstream's way of allowing the moves.
+    # As upstream has it, naming two test registrars allows handles to be moved between them.
     moves_allowed = check.profile == "naming" and target.registrar_a and target.registrar_b
     allowed = allow_lasting or target.is_lab or moves_allowed
     barred = check.footprint is Footprint.LASTING and not allowed

@@ -23,7 +23,7 @@ from meshwatch.engine.watch.circumstances import Circumstances
 from meshwatch.engine.watch.housekeeping import Housekeeping
 from meshwatch.engine.watch.memory import return_free_memory
 from meshwatch.engine.watch.pacing import Pacer
-from meshwatch.engine.watch.roll_keeper import RollKeeper
+from meshwatch.engine.watch.roll_calls import RollCallLoop
 from meshwatch.engine.watch.services import ServiceWatch
 from meshwatch.engine.watch.supervisor import Supervisor
 from meshwatch.engine.watch.sweeper import Start, Sweeper
@@ -83,9 +83,9 @@ class Monitor:
         self.sweeper = Sweeper(
             checks, session, options, self.pacer, runner, record, tasks, self._on_result
         )
-        self.roll: RollKeeper | None = None
+        self.roll_calls: RollCallLoop | None = None
         if options.roll_call:
-            self.roll = RollKeeper(
+            self.roll_calls = RollCallLoop(
                 session, options, self.pacer, record.add, self._publish, lambda: record.fold.agents
             )
         self.is_ready = False
@@ -181,11 +181,11 @@ class Monitor:
     async def run_all(self) -> None:
         """After a deploy: make every check due now."""
         await self.sync()
-        self.sweeper.holding_back = False
-        self.sweeper.call_all()
+        self.sweeper.cheap_only = False
+        self.sweeper.make_all_due()
         self._wake.set()
 
-    async def look_for_signs(self) -> None:
+    async def poll_for_changes(self) -> None:
         """Ask now whether the services have restarted or changed."""
         await asyncio.gather(self.services.look(), self._survey(paced=False))
         self._must_survey = False
@@ -222,22 +222,22 @@ class Monitor:
         if self._housekeeping.touches_target:
             follow = self._start_over if self._options.discover_nodes else None
             spawn(self._brokers.watch_all(spawn, follow, self._publish))
-            spawn(self._keep_house())
+            spawn(self._do_chores_forever())
             if not self._options.gate:
-                spawn(self._watch_headroom())
+                spawn(self._measure_headroom_forever())
         while True:
             self._wake.clear()
             if self._paused:
                 await self._wake.wait()
                 continue
-            if self._must_survey and not (self.is_ready and self.sweeper.holding_back):
+            if self._must_survey and not (self.is_ready and self.sweeper.cheap_only):
                 self._must_survey = False
                 # Checks misfire on an assumed dialect, so the first survey does not wait for quota.
                 await self._survey(paced=self.is_ready and self.session.facts.knows_dialect)
             if not (self.is_ready or self.tasks.stopping.is_set()):
                 self._become_ready()
             spawn(self._sweep())
-            least = _DEPLOY_SECONDS if self.sweeper.holding_back else 0
+            least = _DEPLOY_SECONDS if self.sweeper.cheap_only else 0
             await first_of(self._wake, within=max(self._options.interval, least))
 
     def _become_ready(self) -> None:
@@ -249,14 +249,14 @@ class Monitor:
             self.services.expect_spare_node()
         if self._housekeeping.uses_services:
             self.services.start()
-        if self.roll:
-            self.tasks.spawn(self.roll.run())
+        if self.roll_calls:
+            self.tasks.spawn(self.roll_calls.run())
 
     async def _sweep(self) -> None:
         await self.sweeper.sweep()
         # A gate that still holds after this many sweeps is waiting on something slow.
         early = self.sweeper.sweeps_since_change < 2 * self._options.sweeps
-        if self._options.gate and early and not self.sweeper.holding_back:
+        if self._options.gate and early and not self.sweeper.cheap_only:
             self._wake.set()
 
     async def _survey(self, *, paced: bool) -> None:
@@ -277,20 +277,20 @@ class Monitor:
                 self.record.publish_changes()
             await self._rest(_TICK_SECONDS)
 
-    async def _keep_house(self) -> None:
+    async def _do_chores_forever(self) -> None:
         while True:
             rollout = self.record.fold.rollout
             # The survey reads the mesh's clock, and its build, which may change at any moment.
             if self.session.clock.problem or (rollout and rollout.phase is Phase.AFTER):
                 self._housekeeping.invalidate_survey()
-            if not (self._paused or self._brokers_seen.outage or self.sweeper.holding_back):
+            if not (self._paused or self._brokers_seen.outage or self.sweeper.cheap_only):
                 await self._housekeeping.chores()
             self._housekeeping.publish_spending()
             await self._rest(_CHORE_SECONDS)
 
-    async def _watch_headroom(self) -> None:
+    async def _measure_headroom_forever(self) -> None:
         while True:
-            if self.is_ready and not (self._paused or self.sweeper.holding_back):
+            if self.is_ready and not (self._paused or self.sweeper.cheap_only):
                 await self._housekeeping.headroom.measure_if_due()
             await self._rest(_CHORE_SECONDS)
 
@@ -351,8 +351,8 @@ class Monitor:
     def _publish(self, event: events.Event) -> None:
         if isinstance(event, events.Marked) and not event.marker.automatic:
             self._on_operator_marker(event.marker)
-        if self.roll:
-            self.roll.on_event(event)
+        if self.roll_calls:
+            self.roll_calls.on_event(event)
         if not self._out_of_descriptors or self.record.verdict.decision is Decision.ROLL_BACK:
             self._listener(event)
 

@@ -79,7 +79,7 @@ class Pacer:
             return ""
         ticket, now = os.urandom(8).hex(), self._clock()
         with self._ledger.charges() as charges:
-            self._tidy(charges, now)
+            self._expire_and_record(charges, now)
             for quota, amount in costs.items():
                 standing = [charge for charge in charges if charge.quota == quota]
                 daily = WINDOWS[quota] == DAY
@@ -105,12 +105,12 @@ class Pacer:
                     window = WINDOWS[Quota(charge.quota)]
                     charge.amount = (used or {}).get(Quota(charge.quota), charge.amount)
                     charge.ticket, charge.until = "", now + (0 if window == DAY else window)
-            self._tidy(charges, now)
+            self._expire_and_record(charges, now)
 
     def seconds_until_room(self, quota: Quota) -> float:
         """Until all that has lately been spent of a quota could be spent again."""
         with self._ledger.charges() as charges:
-            self._tidy(charges, now := self._clock())
+            self._expire_and_record(charges, now := self._clock())
             standing = sorted((it.until, it.amount) for it in charges if it.quota == quota)
         spent, wait = sum(amount for _, amount in standing), 0.0
         over = 2 * spent - self.limits.get(quota, math.inf)
@@ -121,14 +121,14 @@ class Pacer:
 
     def spent_today(self) -> Traffic:
         with self._ledger.charges() as charges:
-            self._tidy(charges, self._clock())
+            self._expire_and_record(charges, self._clock())
             messages, size = (
                 int(sum(it.amount for it in charges if it.quota == quota and not it.ticket))
                 for quota in (Quota.MESSAGES, Quota.BYTES)
             )
         return Traffic(messages, size)
 
-    def _tidy(self, charges: list[Charge], now: float) -> None:
+    def _expire_and_record(self, charges: list[Charge], now: float) -> None:
         """Drop what has lapsed, and add the measured traffic to this hour's charge."""
         charges[:] = [it for it in charges if it.until > now and it.quota in WINDOWS]
         for charge in charges:

@@ -26,9 +26,9 @@ _UNMEASURED = Traffic(60, 64 * 1024)
 
 
 @dataclass
-class _Turn:
+class _Slot:
     began: float = -math.inf
-    called: float = -math.inf
+    requested_at: float = -math.inf
     """When it is due whatever its cadence: after a marker, a red or a throttle."""
     last_red: float = -math.inf
     brokers: int = 1
@@ -44,7 +44,7 @@ def costs_of(check: Check, nodes: int, sent: Traffic | None = None) -> Costs:
     if not check.needs_target:
         return {}
     runs = nodes if check.per_node else 1
-    costs: dict[Quota, float] = {_charged(check, it): n * runs for it, n in check.costs.items()}
+    costs: dict[Quota, float] = {_quota_for(check, it): n * runs for it, n in check.costs.items()}
     expected = sent or Traffic(_UNMEASURED.messages * runs, _UNMEASURED.bytes * runs)
     for quota, amount in zip((Quota.MESSAGES, Quota.BYTES), expected, strict=True):
         costs[quota] = max(costs.get(quota, 0), amount)
@@ -57,13 +57,13 @@ def used_by(check: Check, result: Result) -> Costs:
         return {}
     calls = sum(it.direction == "out" and it.kind == "http" for it in result.messages)
     return {
-        _charged(check, Quota.SERVICE): len(service_callers(result.messages)),
+        _quota_for(check, Quota.SERVICE): len(service_callers(result.messages)),
         Quota.HTTP: calls,
         Quota.LOOKUPS: admission_lookups(check, result.messages),
     }
 
 
-def _charged(check: Check, quota: Quota) -> Quota:
+def _quota_for(check: Check, quota: Quota) -> Quota:
     return Quota.EXPLORING if quota is Quota.SERVICE and check.suite == EXPLORE else quota
 
 
@@ -73,7 +73,7 @@ class Schedule:
     ) -> None:
         """With `slows_down`, the pace turns quiet once nothing has happened for a while."""
         self._checks = {check.id: check for check in checks}
-        self._turns = {id: _Turn() for id in self._checks}
+        self._slots = {id: _Slot() for id in self._checks}
         self._target = target
         self._pacer = pacer
         self._alert_until = None if slows_down else math.inf
@@ -85,16 +85,16 @@ class Schedule:
         return now < self._alert_until
 
     def due(self, now: float) -> Iterator[Check]:
-        """Those whose turn has come: the longest overdue first, and of those that are called
+        """Those whose turn has come: the longest overdue first, and of those that are requested
         together, the ones that could find something forbidden."""
         alert, waiting = self.is_alert(now), []
         for id, check in self._checks.items():
-            turn = self._turns[id]
+            slot = self._slots[id]
             pause = cadence(check, self._target)
             if not alert:
-                pause = quiet_cadence(check, self._target, turn.brokers)
-            due = min(turn.called, turn.began + pause)
-            if loops(check, self._target) and now >= max(due, turn.throttled_until):
+                pause = quiet_cadence(check, self._target, slot.brokers)
+            due = min(slot.requested_at, slot.began + pause)
+            if loops(check, self._target) and now >= max(due, slot.throttled_until):
                 waiting.append((due, not can_find_forbidden(id), id))
         return (self._checks[id] for *_, id in sorted(waiting))
 
@@ -102,15 +102,15 @@ class Schedule:
         """The mesh may have changed: make every check due, and switch to the alert pace."""
         if self._slows_down:
             self._alert_until = now + ALERT_SECONDS
-        for turn in self._turns.values():
-            turn.called = min(turn.called, max(now, turn.began + _LEAST_GAP))
+        for slot in self._slots.values():
+            slot.requested_at = min(slot.requested_at, max(now, slot.began + _LEAST_GAP))
 
-    def call(self, id: str, now: float) -> None:
+    def request(self, id: str, now: float) -> None:
         """The verdict wants another run of this check, whatever its cadence."""
-        self._turns[id].called = min(self._turns[id].called, now)
+        self._slots[id].requested_at = min(self._slots[id].requested_at, now)
 
-    def is_called(self, id: str, now: float) -> bool:
-        return id in self._turns and self._turns[id].called <= now
+    def is_requested(self, id: str, now: float) -> bool:
+        return id in self._slots and self._slots[id].requested_at <= now
 
     def begin(
         self,
@@ -126,36 +126,36 @@ class Schedule:
         A quota that one check had to wait for is added to `reserved`, and later checks of the
         sweep wait too, or small spenders would starve a large one for good.
         """
-        turn = self._turns[check.id]
-        turn.called = min(turn.called, now)  # So that a rerun which has to wait is not forgotten.
-        costs = costs_of(check, nodes, turn.sent)
-        for quota in reserved & {_charged(check, it) for it in check.costs}:
+        slot = self._slots[check.id]
+        turn.requested_at = min(turn.requested_at, now)  # So that a rerun which has to wait is not forgotten.
+        costs = costs_of(check, nodes, slot.sent)
+        for quota in reserved & {_quota_for(check, it) for it in check.costs}:
             raise OverQuota(quota, 0)
         try:
-            turn.ticket = self._pacer.admit(
+            slot.ticket = self._pacer.admit(
                 costs, check.deadline + _CLEANUP_SECONDS, budget_only=budget_only
             )
         except OverQuota as over:
             reserved.add(over.quota)
             raise
-        turn.began, turn.called, turn.brokers = now, math.inf, nodes
+        slot.began, slot.requested_at, slot.brokers = now, math.inf, nodes
 
     def end(self, result: Result, now: float) -> None:
-        turn = self._turns[result.id]
-        self._pacer.settle(turn.ticket, result.sent, used_by(self._checks[result.id], result))
-        turn.ticket = ""
-        turn.sent = Traffic(*map(max, turn.sent or Traffic(), result.sent))
+        slot = self._slots[result.id]
+        self._pacer.settle(slot.ticket, result.sent, used_by(self._checks[result.id], result))
+        slot.ticket = ""
+        slot.sent = Traffic(*map(max, slot.sent or Traffic(), result.sent))
         if result.cause is Cause.THROTTLED:
-            backoff = min(_FIRST_BACKOFF * 2 ** min(turn.throttles, 16), _LONGEST_BACKOFF)
-            turn.throttles += 1
-            turn.called = now
-            turn.throttled_until = now + max(backoff, result.retry_after or 0)
+            backoff = min(_FIRST_BACKOFF * 2 ** min(slot.throttles, 16), _LONGEST_BACKOFF)
+            slot.throttles += 1
+            slot.requested_at = now
+            slot.throttled_until = now + max(backoff, result.retry_after or 0)
         elif result.counts:
-            turn.throttles = 0
-            turn.reds = turn.reds + 1 if result.is_new_red else 0
-            if not turn.reds:
+            slot.throttles = 0
+            slot.reds = slot.reds + 1 if result.is_new_red else 0
+            if not slot.reds:
                 return
-            if turn.reds == 1 and now - turn.last_red > _NEW_RED_GAP and not self.is_alert(now):
+            if slot.reds == 1 and now - slot.last_red > _NEW_RED_GAP and not self.is_alert(now):
                 self.bring_forward(now)
-            turn.last_red = now
-            turn.called = min(turn.called, now + _FIRST_RECHECK * 2 ** min(turn.reds - 1, 16))
+            slot.last_red = now
+            slot.requested_at = min(slot.requested_at, now + _FIRST_RECHECK * 2 ** min(slot.reds - 1, 16))

@@ -2,7 +2,7 @@
 
 Presence is kept in memory, so every loop leaves a spare node there and asks for it now and then:
 once it is forgotten, the server has restarted. A rollout also asks each part over and over, to time
-how long it is away. The HTTP door is left out of that, since the checks need all its calls.
+how long it is away. The HTTP API is left out of that, since the checks need all its calls.
 """
 
 import asyncio
@@ -72,10 +72,8 @@ class _Part:
         """A silence is known only after a timeout, so a later question may have overtaken it."""
         if answered:
             if self.misses and asked > self.missed_since:
-                self.seconds_missed, self.misses = (
-                    self.seconds_missed + asked - self.missed_since,
-                    0,
-                )
+                self.seconds_missed += asked - self.missed_since
+                self.misses = 0
             self.answered = max(self.answered, asked)
         elif asked > self.answered > -math.inf:
             self.missed_since = min(self.missed_since, asked) if self.misses else asked
@@ -231,7 +229,7 @@ class ServiceWatch:
                         part.wake.clear()
                         if not self.paused:
                             self._tasks.spawn(self._ask(name, part, link))
-                        # A floor, however often it is woken.
+                        # The shortest pause, however often it is woken.
                         await asyncio.sleep(self._interval / 4)
                         await first_of(part.wake, link.closed, within=self._pause(part))
             except (Missing, Unusable):

@@ -31,7 +31,7 @@ from meshwatch.verdict.rollout_status import is_run_elsewhere
 # A check that the verdict asks for runs again soon, then ever later.
 _FIRST_REPEAT, _LONGEST_REPEAT = 2.0, 600.0
 # Our own load may have caused a stall or slowness, so most other checks wait for this long.
-_REST_SECONDS = 10.0
+_BACK_OFF_SECONDS = 10.0
 _TRIES = 3  # In a single sweep, for a run that our own stall has spoilt.
 _QUOTA_SECONDS = 0.25
 _FREE_MACHINE = "They run again by themselves. If this lasts, watch from a machine with less to do."
@@ -78,11 +78,11 @@ class Sweeper:
         self._stored: dict[str, Run] = {}
         """This process's last run of each check on record, since all last had to pass anew."""
         self._constant = {id for id, it in self._checks.items() if is_constant(it, session.target)}
-        self._rested = -math.inf
+        self._backed_off_at = -math.inf
         self.results: dict[str, Result] = {}
         """Of a single sweep, even those that do not count."""
         self.sweeps = self.sweeps_since_change = 0
-        self.holding_back = False
+        self.cheap_only = False
         """During a deploy only the cheap checks run, which spend none of the mesh's quotas."""
 
     async def sweep(self) -> None:
@@ -90,8 +90,8 @@ class Sweeper:
         await self._record.catch_up()  # So that a marker just dropped comes before these runs.
         began, started = clock.now(), []
         reserved: set[Quota] = set()
-        self._call_for_verdict(began)
-        favoured = self._favoured(began)
+        self._schedule_for_verdict(began)
+        suspects = self._suspects_to_rerun(began)
         # Exploring takes most of the keys' calls, which that rollout needs for its own verdict.
         rollout_elsewhere = is_run_elsewhere(self._record.fold, began)
         readiness = self._record.fold.readiness
@@ -99,12 +99,12 @@ class Sweeper:
         for check in (it for it in self._schedule.due(began) if it.id not in done):
             # In an outage the checks that need no credential go on, and show it as a red.
             suspended = self._record.activity.outage and needs.CREDENTIAL in check.needs
-            watchful = check.footprint is Footprint.CHEAP and check.needs_target
-            gives_way = favoured and not (watchful or check.id in favoured)
-            if self.holding_back:
-                gives_way = not watchful or Quota.HTTP in check.costs
-            gives_way = gives_way or (check.suite == EXPLORE and rollout_elsewhere)
-            if not (suspended or gives_way) and check.id not in self._attempts:
+            is_cheap = check.footprint is Footprint.CHEAP and check.needs_target
+            waits = suspects and not (is_cheap or check.id in suspects)
+            if self.cheap_only:
+                waits = not is_cheap or Quota.HTTP in check.costs
+            waits = waits or (check.suite == EXPLORE and rollout_elsewhere)
+            if not (suspended or waits) and check.id not in self._attempts:
                 self._launch(check, reserved)
                 if check.footprint is Footprint.CHEAP and check.id in self._attempts:
                     started.append(self._attempts[check.id].task)
@@ -138,10 +138,10 @@ class Sweeper:
         self.sweeps_since_change = 0
         self._schedule.bring_forward(clock.now())
 
-    def call_all(self) -> None:
+    def make_all_due(self) -> None:
         """Make every check due at once, so that those with second looks start first."""
         for id in self._checks:
-            self._schedule.call(id, -math.inf)
+            self._schedule.request(id, -math.inf)
 
     async def rerun(self, id: str) -> None:
         if running := self._attempts.get(id):
@@ -173,28 +173,28 @@ class Sweeper:
         ended = clock.now()
         self._record.publish(events.SweepFinished(self.sweeps, (ended - began) * 1000, ended))
 
-    def _favoured(self, now: float) -> set[str]:
+    def _suspects_to_rerun(self, now: float) -> set[str]:
         """The checks that stalled or were slow, if they should now be rerun with few others."""
         suspects = {*self._stalled, *(id for it in self._record.verdict.slow for id in it.checks)}
-        if suspects and now > self._rested + 3 * _REST_SECONDS:
-            self._rested = now
-        return suspects if now < self._rested + _REST_SECONDS else set()
+        if suspects and now > self._backed_off_at + 3 * _BACK_OFF_SECONDS:
+            self._backed_off_at = now
+        return suspects if now < self._backed_off_at + _BACK_OFF_SECONDS else set()
 
-    def _call_for_verdict(self, now: float) -> None:
+    def _schedule_for_verdict(self, now: float) -> None:
         fold = self._record.fold
         if self._record.verdict.kind is Reason.WAITING:
             for id in fold.readiness.runs_left().keys() & {*fold.terms.each_sweep}:
                 if id not in self._attempts:
-                    self._schedule.call(id, now)
+                    self._schedule.request(id, now)
         for id in {*self._stalled, *checks_to_repeat(fold, now)} - self._attempts.keys():
-            if self._schedule.is_called(id, now):
+            if self._schedule.is_requested(id, now):
                 continue  # Its previous rerun has not started yet, so do not back off further.
             called, pause = self._repeats.get(id, (now, 0))
             if now > called + 2 * _LONGEST_REPEAT:
                 pause = 0
             if id in self._checks and now >= called + pause:
                 self._repeats[id] = now, min(max(2 * pause, _FIRST_REPEAT), _LONGEST_REPEAT)
-                self._schedule.call(id, now)
+                self._schedule.request(id, now)
 
     def _launch(self, check: Check, reserved: set[Quota]) -> bool:
         """False if it has to wait for a quota."""
@@ -262,7 +262,7 @@ class Sweeper:
         self._record.add_if_changed(Concern("stall", reason, _FREE_MACHINE, stalled, own=True))
 
     def _repeats_a_skip(self, run: Run) -> bool:
-        """Readers are told of it, but the record has it already."""
+        """Whether the history has this very skip already. It is then published, but not stored."""
         fold, last = self._record.fold, self._stored.get(run.check)
         if run.is_witness and fold.rollout:  # It must be seen to be tried after the last look.
             return False

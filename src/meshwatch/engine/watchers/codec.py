@@ -7,7 +7,7 @@ default. Reading follows the type hints, so it builds only the types that they n
 
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from enum import Enum
 from functools import cache
 from pathlib import Path
@@ -15,6 +15,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from meshwatch.engine.questions import Question
+from meshwatch.model.records import set_fields
 from meshwatch.model.timeline import Run
 from meshwatch.protocol.dialect import Dialect, dialect_of
 
@@ -85,15 +86,6 @@ def _plain(value: Any) -> object:
         return str(value)
     if isinstance(value, Dialect):
         return value.name
-    kind: type = type(value)
-    found = {name: it for name, usual in _defaults(kind) if (it := getattr(value, name)) != usual}
-    return {TAG: kind.__name__, **found}
+    return {TAG: type(value).__name__, **set_fields(value)}
 
 
-@cache
-def _defaults(kind: type) -> list[tuple[str, object]]:
-    """Raises TypeError for anything but a dataclass, such as a `Secret`."""
-    return [
-        (it.name, it.default if it.default_factory is MISSING else it.default_factory())
-        for it in fields(kind)
-    ]

@@ -6,7 +6,7 @@ nothing that the watcher has not seen, and nothing but what it was shown.
 
 import os
 from collections.abc import Collection, Iterable, Sequence
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from meshwatch.engine.questions import BaselineOffer, DriftOffer
 from meshwatch.engine.watcher import AcceptDrift, UpdateBaseline
@@ -27,8 +27,8 @@ class Offers:
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._baselines = _Kept[tuple[Baseline, BaselineOffer]]()
-        self._drifts = _Kept[tuple[Snapshots, dict[str, Result]]]()
+        self._baselines: dict[str, tuple[Baseline, BaselineOffer]] = {}
+        self._drifts: dict[str, tuple[Snapshots, dict[str, Result]]] = {}
 
     def of_baseline(self, latest: Sequence[Result], causes: Iterable[Run]) -> BaselineOffer:
         """`causes` are the runs behind the verdict, whose checks may have passed since."""
@@ -42,11 +42,11 @@ class Offers:
             tuple(shown.waivable([*latest, *causes])),
             tuple(shown.waivers),
         )
-        self._baselines.add(offer.id, (shown, offer))
+        _keep(self._baselines, offer.id, (shown, offer))
         return offer
 
     def update_baseline(self, order: UpdateBaseline, by: str) -> None:
-        current, offer = self._baselines.get(order.offer)
+        current, offer = _kept(self._baselines, order.offer)
         _require_offered(order.checks, [it.id for it in offer.proposals])
         _require_offered(order.waive, offer.waivable)
         _require_offered(order.withdraw, offer.waived)
@@ -66,31 +66,26 @@ class Offers:
         drifted = {it.id: it for it in latest if it.drift}
         drifts = {id: drift for id, it in drifted.items() if (drift := shown.drift(it))}
         offer = DriftOffer(_new_id(), drifts)
-        self._drifts.add(offer.id, (shown, {id: drifted[id] for id in drifts}))
+        _keep(self._drifts, offer.id, (shown, {id: drifted[id] for id in drifts}))
         return offer
 
     def accept_drift(self, order: AcceptDrift, by: str) -> None:
-        shown, drifted = self._drifts.get(order.offer)
+        shown, drifted = _kept(self._drifts, order.offer)
         _require_offered(order.checks, drifted)
         chosen = [result for id, result in drifted.items() if id in order.checks]
         accept(shown.folder, chosen, order.reason, shown, by=by)
 
 
-class _Kept(Generic[T]):
-    """The latest few offers, by id."""
+def _keep(offers: dict[str, T], id: str, offer: T) -> None:
+    offers[id] = offer
+    for old in list(offers)[:-_MOST_KEPT]:
+        offers.pop(old, None)
 
-    def __init__(self) -> None:
-        self._offers: dict[str, T] = {}
 
-    def add(self, id: str, offer: T) -> None:
-        self._offers[id] = offer
-        for old in list(self._offers)[:-_MOST_KEPT]:
-            self._offers.pop(old, None)
-
-    def get(self, id: str) -> T:
-        if (offer := self._offers.get(id)) is None:
-            raise InputError("this list is out of date, so nothing was written; open it again")
-        return offer
+def _kept(offers: dict[str, T], id: str) -> T:
+    if (offer := offers.get(id)) is None:
+        raise InputError("this list is out of date, so nothing was written; open it again")
+    return offer
 
 
 def _new_id() -> str:

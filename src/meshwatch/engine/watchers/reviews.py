@@ -25,15 +25,7 @@ from meshwatch.store.history_summary import LONGEST_SILENCE
 from meshwatch.verdict.on_record import latest_fold
 
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
-_UNITS = {
-    "s": 1,
-    "m": _MINUTE,
-    "min": _MINUTE,
-    "h": _HOUR,
-    "d": _DAY,
-    "w": 7 * _DAY,
-    "y": 365 * _DAY,
-}
+_UNITS = {"s": 1, "m": 60, "min": 60, "h": _HOUR, "d": _DAY, "w": 7 * _DAY, "y": 365 * _DAY}
 _STEPS = (
     *(_MINUTE * it for it in (1, 2, 5, 10, 20, 30)),
     *(_HOUR * it for it in (1, 2, 3, 6, 12)),
@@ -124,14 +116,14 @@ def _start(history: History, since: str) -> tuple[float, Marker | None]:
 
 
 def _present(history: History) -> float:
-    """Now, or a few seconds ago if a loop is watching and has yet to vouch for them."""
+    """Now, or a few seconds ago if a loop is watching and has not yet reported them as watched."""
     now, summary = time.time(), history.open_summary()
     is_watched = summary.loops and 0 <= now - summary.counted_until < LONGEST_SILENCE
     return summary.counted_until if is_watched else now
 
 
 def _episodes(history: History, start: float, until: float) -> list[Episode]:
-    """With the time that nobody watched, in place of that which somebody did."""
+    """The stored episodes, with the watched ones replaced by the gaps between them."""
     found, covered = list[Episode](), start
     for it in history.episodes(start, max(until, time.time())):
         if it.topic is not Topic.WATCHED:

@@ -37,7 +37,7 @@ async def room(session: Session, tap: Tap, *, each_mailbox: bool) -> list[Headro
     try:
         async with Access(session, tap) as access:
             link = await access.connect("headroom")
-            # The search for it sends an event, and `doctor` leaves nothing on the mesh.
+            # Finding JetStream on another broker sends an event, and `doctor` must leave nothing.
             if not session.looping and (link.server.jetstream_domain or not link.server.jetstream):
                 raise Missing("only a watch looks for it beyond this broker")
             account = jetstream.described(await jetstream.call(link, "INFO")) or {}
@@ -86,10 +86,8 @@ def mailboxes(account: Json, streams: list[object] | None, *, alone: bool) -> He
     max_bytes, max_streams = (
         number_in(usage, "limits", it) for it in ("max_storage", "max_streams")
     )
-    seen, stock = (
-        dict[str, int](),
-        {"a stock server's INBOX_BUFFER_MAX_MAILBOXES": _STOCK_MAILBOXES},
-    )
+    seen: dict[str, int] = {}
+    stock = {"a stock server's INBOX_BUFFER_MAX_MAILBOXES": _STOCK_MAILBOXES}
     if max_streams:
         seen["the account's limit on streams"] = count + max_streams - number_in(usage, "streams")
     if size and reserved and max_bytes:
@@ -172,7 +170,7 @@ def _is_full(stream: object) -> bool:
 
 
 def _nears(used: float, usual_limit: float) -> bool:
-    """Beyond it, the limit has plainly been raised."""
+    """Usage above the usual limit shows that the limit was raised, so that is no warning."""
     return _LOW_AT * usual_limit <= used <= usual_limit
 
 

@@ -9,7 +9,7 @@ from meshwatch.mesh.session import Session
 from meshwatch.model.text import brief
 from meshwatch.model.traffic import Fate, PathCount, TrafficCounted
 from meshwatch.rollout.traffic.ledger import joined
-from meshwatch.rollout.traffic.leg import Leg
+from meshwatch.rollout.traffic.opening import Opening
 from meshwatch.rollout.traffic.routes import PATHS
 from meshwatch.wire.waiting import end_tasks, uninterrupted
 
@@ -42,7 +42,7 @@ class NumberedTraffic:
 class _Path:
     def __init__(self, session: Session, pacer: Pacer, name: str) -> None:
         self._session, self._pacer, self._name = session, pacer, name
-        self._legs = [Leg(session, pacer, name)]
+        self._openings = [Opening(session, pacer, name)]
         """The first is the one that counts. A second is about to take over."""
         self._finished = PathCount(name)
         self._left_behind: list[str] = []
@@ -51,35 +51,35 @@ class _Path:
 
     async def start(self) -> None:
         async with self._turn:
-            if (leg := self._legs[0]).courier is None:
-                await leg.start()
-            if leg.courier and not self._renewing:
+            if (opening := self._openings[0]).sender is None:
+                await opening.start()
+            if opening.sender and not self._renewing:
                 self._renewing = [asyncio.create_task(self._keep_audited())]
 
     async def account(self) -> PathCount:
         async with self._turn:
-            count = joined(self._finished, await self._legs[0].account())
+            count = joined(self._finished, await self._openings[0].account())
         trouble = self._session.target.in_own_terms(brief(count.trouble)) if count.trouble else ""
-        return replace(count, trouble=trouble, check=PATHS[self._name][-1])
+        return replace(count, trouble=trouble, check=PATHS[self._name].checks[-1])
 
     async def stop(self) -> list[str]:
         await end_tasks(self._renewing)
-        return [*self._left_behind, *[it for leg in self._legs for it in await leg.stop()]]
+        return [*self._left_behind, *[it for opening in self._openings for it in await opening.stop()]]
 
     async def _keep_audited(self) -> None:
         await asyncio.sleep(_LONGEST_UNAUDITED)
-        while (courier := self._legs[0].courier) and await courier.awaits_audit():
+        while (sender := self._openings[0].sender) and await sender.awaits_audit():
             await asyncio.sleep(_LONGEST_UNAUDITED if await self._hand_over() else _RETRY_SECONDS)
 
     async def _hand_over(self) -> bool:
         """Go on in a new mailbox, once all in the old one is accounted for."""
-        self._legs.append(Leg(self._session, self._pacer, self._name))
-        old, ended = self._legs
+        self._openings.append(Opening(self._session, self._pacer, self._name))
+        old, ended = self._openings
         await ended.start()
         async with self._turn:
             count = await old.account()
-            if ended.courier and count.storing and not count.window(Fate.MISSING):
+            if ended.sender and count.storing and not count.window(Fate.MISSING):
                 self._finished, ended = joined(self._finished, count), old
-                self._legs.reverse()
+                self._openings.reverse()
         self._left_behind += await uninterrupted(ended.stop())
-        return self._legs.pop() is old
+        return self._openings.pop() is old

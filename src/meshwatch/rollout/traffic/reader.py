@@ -97,7 +97,7 @@ class Reader:
             reading.whole = all_came and not starting
         return reading
 
-    async def let_go(self, link: Link) -> None:
+    async def expire(self, link: Link) -> None:
         """Have it expire at once, which needs no grant to delete it."""
         if state := await self.state(link):
             config = state["config"] | {"inactive_threshold": int(ACK_WAIT * 10**9)}

@@ -84,9 +84,8 @@ async def _feeds(ctx: Context) -> Route:
     return Route(_FEEDS, subjects.feed(key.public, _NAME), consumer, key, payload)
 
 
-DURABLE_PATHS = {
+PATHS = {
     "mail": Path(("w02",), (needs.part("mailboxes"),), _mail, keys=1),
     "events": Path(("w05", "c01b"), (), _events),
     "feeds": Path(("w04", "r06c"), (needs.CURRENT_WIRE, needs.part("feeds")), _feeds, keys=1),
 }
-PATHS: Mapping[str, tuple[str, ...]] = {name: it.checks for name, it in DURABLE_PATHS.items()}

@@ -24,7 +24,7 @@ from meshwatch.model.roll import Roll
 from meshwatch.model.text import few
 from meshwatch.model.timeline import Marker
 from meshwatch.verdict.agents import FleetJudge
-from meshwatch.verdict.attendance import RECENT_SECONDS
+from meshwatch.verdict.roster_rules import RECENT_SECONDS
 from meshwatch.wire.errors import NotGranted, WireError
 from meshwatch.wire.tap import NoTap
 from meshwatch.wire.waiting import end_tasks, first_of
@@ -38,7 +38,7 @@ _AGENTS_A_SECOND = 200
 _TASK_SECONDS = 600.0
 
 
-class RollKeeper:
+class RollCallLoop:
     def __init__(
         self,
         session: Session,
@@ -96,7 +96,7 @@ class RollKeeper:
         async with self._turn:
             is_changed = self._announcements.any_registered_again(self._judge().roster.members)
             try:
-                roll = await self._ask_the_mesh(in_full=alert or is_changed)
+                roll = await self._read_mesh(in_full=alert or is_changed)
             except (WireError, Missing, Unusable, OverQuota, OSError) as error:
                 is_lasting = isinstance(error, Missing | NotGranted)
                 roll = failed_roll(error, 0 if is_lasting else self._options.settle)
@@ -105,11 +105,11 @@ class RollKeeper:
             trouble = roll.blind.detail if roll.blind else None
             self._publish(events.Notice("roll", trouble, warning=False))
             self._record_departures()
-            if alert or self._is_news(roll):
-                self._put(roll)
+            if alert or self._is_worth_storing(roll):
+                self._store(roll)
             return roll
 
-    async def _ask_the_mesh(self, *, in_full: bool) -> Roll:
+    async def _read_mesh(self, *, in_full: bool) -> Roll:
         calls, tap = self._call.calls + 2, NoTap(self._session.target.patience)
         costs = {Quota.SERVICE: calls, Quota.MESSAGES: calls}
         # The roll call never waits for quota, or a busy sweep could starve it. Its pace bounds its
@@ -137,7 +137,7 @@ class RollKeeper:
         each = _SECONDS_A_LAB_CALL if target.lab_unpaced else _SECONDS_A_CALL
         return max(usual, each * self._call.calls, min(agents / _AGENTS_A_SECOND, 30))
 
-    def _is_news(self, roll: Roll) -> bool:
+    def _is_worth_storing(self, roll: Roll) -> bool:
         """Whether a roll call at the quiet pace is worth its room in the history."""
         pause = max(2 * self._session.target.presence_timeout, len(roll.agents) / 4)
         is_due = clock.now() >= self._recorded_at + min(pause, RECENT_SECONDS / 2)
@@ -147,13 +147,13 @@ class RollKeeper:
             it.online and not it.expected for it in members
         )
         is_due |= self._judge().coverage(clock.now()).pending and roll.blind is not None
-        return is_due or self._recorded is None or _gist(roll) != _gist(self._recorded)
+        return is_due or self._recorded is None or _comparable(roll) != _comparable(self._recorded)
 
-    def _put(self, roll: Roll) -> None:
+    def _store(self, roll: Roll) -> None:
         judge, now = self._judge(), clock.now()
         if checkpoint := judge.checkpoint():
             self._record(checkpoint)
-        if sign := self._sign_of_deploy(roll, now):
+        if sign := self._upgrade_marker(roll, now):
             self._record(sign)
         since = max(judge.roster.changed_at or 0, min(self._began, now), now - _TASK_SECONDS)
         tasks = self._announcements.endings.tally(since)
@@ -161,7 +161,7 @@ class RollKeeper:
         took = 0 if roll.failed else clock.now() - self._call.began
         self._record(replace(roll, tasks=tasks, took=took))
 
-    def _sign_of_deploy(self, roll: Roll, now: float) -> Marker | None:
+    def _upgrade_marker(self, roll: Roll, now: float) -> Marker | None:
         roster = self._judge().roster
         if now > (roster.called_at or -math.inf) + RECENT_SECONDS and not roster.in_rollout(now):
             return None  # The versions changed while no process was watching.
@@ -185,7 +185,7 @@ class RollKeeper:
             self._record(departure)
 
 
-def _gist(roll: Roll) -> Roll:
+def _comparable(roll: Roll) -> Roll:
     """A roll call without what the mere passing of time changes."""
     nodes = tuple(replace(it, heard_ago=None, said_goodbye=False) for it in roll.nodes)
     replies = tuple(replace(it, asked_ago=0) for it in roll.replies)

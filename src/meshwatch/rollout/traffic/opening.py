@@ -17,8 +17,8 @@ from meshwatch.model.errors import Missing
 from meshwatch.model.status import UnderTest
 from meshwatch.model.traffic import PathCount
 from meshwatch.protocol.jsontext import Json
-from meshwatch.rollout.traffic.courier import TROUBLES, Courier
-from meshwatch.rollout.traffic.routes import DURABLE_PATHS, KeyInUse, Lacking, Route
+from meshwatch.rollout.traffic.sender import FAILURES, Sender
+from meshwatch.rollout.traffic.routes import PATHS, KeyInUse, Lacking, Route
 from meshwatch.store.journal import Entry
 from meshwatch.wire import jetstream
 from meshwatch.wire.jetstream import described
@@ -29,48 +29,48 @@ _KEYS_LEFT_FOR_CHECKS = 4
 _SERVICE_CALLS = 6
 
 
-class Leg:
+class Opening:
     def __init__(self, session: Session, pacer: Pacer, name: str) -> None:
         self._session, self._pacer, self._name = session, pacer, name
-        self._path = DURABLE_PATHS[name]
+        self._path = PATHS[name]
         self._unopened = PathCount(name, opened=False, trouble="it has not been started")
         self._leases = ExitStack()
         self._held: list[Entry] = []
-        self._courier: Courier | None = None
+        self._sender: Sender | None = None
         self._sending: list[asyncio.Task[None]] = []
 
     @property
-    def courier(self) -> Courier | None:
+    def sender(self) -> Sender | None:
         """While it is sending."""
-        return self._courier if self._sending else None
+        return self._sender if self._sending else None
 
     async def start(self) -> None:
         try:
-            self._courier = await self._prepare()
-            await self._courier.open()
-        except (*TROUBLES, Violation) as error:
+            self._sender = await self._prepare()
+            await self._sender.open()
+        except (*FAILURES, Violation) as error:
             lacking = isinstance(error, Lacking)
             self._unopened = replace(self._unopened, trouble=str(error), lacking=lacking)
             await self.stop()
         else:
-            self._sending = [asyncio.create_task(self._courier.keep_sending())]
+            self._sending = [asyncio.create_task(self._sender.keep_sending())]
 
     async def account(self) -> PathCount:
-        return await self.courier.account(self._name) if self.courier else self._unopened
+        return await self.sender.account(self._name) if self.sender else self._unopened
 
     async def stop(self) -> list[str]:
         await end_tasks(self._sending)
-        courier, held = self._courier, self._held
-        self._courier, self._held, self._sending = None, [], []
+        sender, held = self._sender, self._held
+        self._sender, self._held, self._sending = None, [], []
         with self._leases:
-            if courier:
+            if sender:
                 if not held:  # Otherwise the reader goes with what is held.
-                    await courier.let_go()
-                await courier.close()
+                    await sender.expire_reader()
+                await sender.close()
             async with Access(self._session) as access:
                 return (await undo(access, reversed(held))).failed
 
-    async def _prepare(self) -> Courier:
+    async def _prepare(self) -> Sender:
         for need in self._path.parts:
             try:
                 need.verify(self._session)
@@ -87,7 +87,7 @@ class Leg:
                 passed_over.push(self._leases.pop_all())
             return await self._open()
 
-    async def _open(self) -> Courier:
+    async def _open(self) -> Sender:
         session, declared = self._session, self._as_a_check()
         keys = await lease(declared, session, self._leases, asyncio.Event()) or []
         ctx = Context(declared, session, None, list(keys), self._leases)
@@ -95,7 +95,7 @@ class Leg:
         try:
             async with ctx:
                 route = await self._path.open(ctx)
-                return Courier(session, self._pacer, route, await _limits(ctx, route))
+                return Sender(session, self._pacer, route, await _limits(ctx, route))
         finally:
             note_spending(declared, session, keys, ctx.tap.messages)
             self._pacer.settle("", ctx.tap.sent)
@@ -104,7 +104,7 @@ class Leg:
         """The paths keep their keys until the verdict, and the checks must still run."""
         if self._path.keys and (pool := self._session.pool(1)):
             free = sum(not self._session.keyring.is_reserved(it.public) for it in pool)
-            if free - sum(it.keys for it in DURABLE_PATHS.values()) < _KEYS_LEFT_FOR_CHECKS:
+            if free - sum(it.keys for it in PATHS.values()) < _KEYS_LEFT_FOR_CHECKS:
                 more = "`meshwatch enroll --replace --keys 32` gets more"
                 raise Missing(f"the pool has no key to spare; {more}")
 

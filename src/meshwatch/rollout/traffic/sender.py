@@ -23,7 +23,7 @@ from meshwatch.wire.jetstream import described, number_in
 from meshwatch.wire.link import Link
 from meshwatch.wire.tap import Tap
 
-TROUBLES = (WireError, Missing, Unusable, InputError, OverQuota, OSError)
+FAILURES = (WireError, Missing, Unusable, InputError, OverQuota, OSError)
 """All that the mesh, the credential, a budget or this machine can put in the way."""
 
 INTERVAL = 0.5
@@ -39,7 +39,7 @@ _ACK_SHARE, _LOST_AFTER, _LOST_WITH_STREAM_AFTER = 0.2, 0.4, 3
 _AS_SPECIFIED = {"max_age": 86400 * 10**9}
 
 
-class Courier:
+class Sender:
     def __init__(self, session: Session, pacer: Pacer, route: Route, limits: Json | None) -> None:
         """limits: the stream's configuration before the deploy, if we may read it"""
         self._session, self._pacer, self._route = session, pacer, route
@@ -70,7 +70,7 @@ class Courier:
             age = time.monotonic() - began
             await asyncio.sleep(max(INTERVAL, age / _ITEMS_AT_FULL_RATE))
             async with self._turn:
-                with suppress(*TROUBLES):
+                with suppress(*FAILURES):
                     await self._send()
 
     async def account(self, path: str) -> PathCount:
@@ -80,7 +80,7 @@ class Courier:
             for step in (self._send, self._read):
                 try:
                     await step()
-                except TROUBLES as error:
+                except FAILURES as error:
                     trouble = str(error)
             storing = any(it.received for it in self._ledger.items[latest:])
             return replace(self._ledger.count(path), storing=storing, trouble=trouble)
@@ -90,19 +90,19 @@ class Courier:
         if self._route.to is None:
             return False
         async with self._turn:
-            with suppress(*TROUBLES):
+            with suppress(*FAILURES):
                 verb = f"CONSUMER.INFO.{self._route.stream}.audit_witness"
                 return described(await jetstream.call(await self._connected(), verb)) is None
         return True
 
-    async def let_go(self) -> None:
-        with suppress(*TROUBLES):  # It expires anyway.
-            await self._reader.let_go(await self._connected())
+    async def expire_reader(self) -> None:
+        with suppress(*FAILURES):  # It expires anyway.
+            await self._reader.expire(await self._connected())
 
     async def close(self) -> None:
         if self._link:
             await self._link.close()
-        with suppress(*TROUBLES):
+        with suppress(*FAILURES):
             self._charge({})
 
     async def _send(self) -> None:
@@ -113,7 +113,7 @@ class Courier:
         items.append(item := Item(time.time()))
         self._failures += 1
         link = await self._connected()
-        if self._reader.is_due and await self._tend_reader(link):
+        if self._reader.is_due and await self._ensure_reader(link):
             await self._reader.keep_alive(link)
         route = self._route
         payload = route.payload | {"data": {"number": len(items)}}
@@ -159,7 +159,7 @@ class Courier:
 
     async def _read(self) -> None:
         link, ledger = await self._connected(), self._ledger
-        if not await self._tend_reader(link):
+        if not await self._ensure_reader(link):
             patience = _LOST_WITH_STREAM_AFTER * self._tap.patience
             ledger.settle(Reading(whole=True), time.time(), patience)
             raise Missing(f"the stream {self._route.stream} is gone")
@@ -170,7 +170,7 @@ class Courier:
                 reading.whole = number_in(stream, "state", "messages") <= reading.size
         ledger.settle(reading, time.time(), _LOST_AFTER * self._tap.patience)
 
-    async def _tend_reader(self, link: Link) -> bool:
+    async def _ensure_reader(self, link: Link) -> bool:
         """Gives whether the stream exists."""
         if not self._route.to and await self._reader.has_expired(link):
             self._ledger.abandon()

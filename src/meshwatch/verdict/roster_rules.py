@@ -35,12 +35,12 @@ def take_roll(roster: Roster, roll: Roll, now: float) -> None:
         if node := nodes.get(member.agent.node) if member.agent.node else NodeState(""):
             _take_presence(roster, member, node, now)
     if roll.first and last is not None and not roster.in_rollout(now):
-        _bridge_gap(roster, last, now)
+        _allow_for_unwatched_time(roster, last, now)
     _excuse_replaced(roster)
     if roster.near_deploy(now) or roster.exodus:
         roster.exodus = _is_exodus(roster)
     else:
-        _let_go(roster, before=now - RECENT_SECONDS, habits=False)
+        _stop_expecting(roster, before=now - RECENT_SECONDS, habits=False)
 
 
 def take_departure(roster: Roster, departure: Departure, now: float) -> None:
@@ -69,7 +69,7 @@ def accept(roster: Roster, now: float) -> None:
         member.longest_silence = 0
     roster.rollout_began, roster.deploying = None, False
     roster.exodus = roster.released = False
-    _take_stock(roster, now)
+    _reset_comparison(roster, now)
     await_all(roster, now)
 
 
@@ -80,7 +80,7 @@ def take_change(roster: Roster, now: float) -> None:
         for it in roster.members.values()
     )
     if not (roster.near_deploy(now) or roster.exodus or is_unsettled or _tasks_fail(roster)):
-        _take_stock(roster, now)
+        _reset_comparison(roster, now)
     await_all(roster, now)
 
 
@@ -92,22 +92,22 @@ def await_all(roster: Roster, now: float) -> None:
             member.absent_since, member.explained = now, True
 
 
-def adopt(roster: Roster, yardstick: Fleet, now: float) -> None:
+def adopt(roster: Roster, before: Fleet, now: float) -> None:
     """Expect only the agents of this fleet, and keep what is known of how they come and go."""
     for member in roster.members.values():
         member.expected, member.newcomer = False, True
-    for agent in yardstick.agents:
+    for agent in before.agents:
         listed = Registration(agent.key, agent.name, agent.node, agent.version)
         member = roster.members.setdefault(agent.key, Member(listed, now))
         member.newcomer, member.expected = False, agent.state.is_expected
         member.version_before, member.online = agent.version_before, agent.online
         if agent.answered_before and not member.answered_before:
             member.must_answer, member.answered_at = True, 0
-    roster.tasks_before = yardstick.tasks_before
+    roster.tasks_before = before.tasks_before
     await_all(roster, now)
 
 
-def take_judged(roster: Roster, fleet: Fleet, now: float) -> None:
+def take_format_2_fleet(roster: Roster, fleet: Fleet, now: float) -> None:
     """A roll call of format 2, which was stored with its verdict."""
     adopt(roster, fleet, now - fleet.waited)
     roster.called_at, roster.tasks, roster.released = now, fleet.tasks, True
@@ -250,7 +250,7 @@ def _note_absence(roster: Roster, member: Member, node: NodeState, now: float) -
     member.missing |= is_due and (member.expected or not member.registered)
 
 
-def _bridge_gap(roster: Roster, last: float, now: float) -> None:
+def _allow_for_unwatched_time(roster: Roster, last: float, now: float) -> None:
     """No process has listened since `last`. Assume that a few agents which are no longer registered
     said goodbye meanwhile, but not one that is registered and silent."""
     members = roster.members
@@ -296,16 +296,16 @@ def _tasks_fail(roster: Roster) -> bool:
     return bool(roster.tasks_before and roster.tasks.is_worse_than(roster.tasks_before))
 
 
-def _take_stock(roster: Roster, now: float) -> None:
+def _reset_comparison(roster: Roster, now: float) -> None:
     """Make the fleet as it stands the one to compare with."""
-    _let_go(roster, before=now, habits=True)
+    _stop_expecting(roster, before=now, habits=True)
     for member in roster.members.values():
         member.expected |= member.online and not member.said_goodbye
         member.newcomer, member.version_before = False, member.agent.version
     roster.tasks_before = roster.tasks if roster.called_at is not None else None
 
 
-def _let_go(roster: Roster, *, before: float, habits: bool) -> None:
+def _stop_expecting(roster: Roster, *, before: float, habits: bool) -> None:
     """Stop expecting agents that said goodbye and, with `habits`, those that often come and go."""
     for key, it in list(roster.members.items()):
         has_left = it.said_goodbye or (habits and it.missing)
