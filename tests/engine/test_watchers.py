@@ -14,6 +14,7 @@ from meshwatch.engine import events, questions
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.selection import Selection
 from meshwatch.engine.watcher import Mark, Order, Rerun, Stop
+from meshwatch.engine.watchers.roll import SharedRoll
 from meshwatch.engine.watchers.backlog import MOST_UNREAD
 from meshwatch.engine.watchers.codec import answer_reader, encode, reader
 from meshwatch.engine.watchers.local import LocalWatcher
@@ -153,3 +154,16 @@ def test_a_watcher_in_trouble_loses_its_proceed_and_keeps_its_roll_back(trouble)
     assert as_it_stands(good, **well) is good
     assert as_it_stands(good, **well | {trouble: True}).decision is Decision.HOLD
     assert as_it_stands(bad, **well | {trouble: True}) is bad
+
+
+async def test_readers_that_ask_together_share_one_roll_call(monkeypatch):
+    calls = []
+
+    async def call_roll(target):
+        calls.append(target)
+        await asyncio.sleep(0)
+
+    monkeypatch.setattr("meshwatch.engine.watchers.roll._call_roll", call_roll)
+    shared = SharedRoll("target")
+    await asyncio.gather(*(shared.answer() for _ in range(5)))
+    assert calls == ["target"]

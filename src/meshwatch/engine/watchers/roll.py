@@ -1,5 +1,6 @@
 """A roll call on request, apart from those of any loop."""
 
+import asyncio
 import math
 import time
 from contextlib import closing, suppress
@@ -28,15 +29,17 @@ class SharedRoll:
 
     def __init__(self, target: Target) -> None:
         self._target, self._last, self._called = target, RollAnswer(None), -math.inf
+        self._turn = asyncio.Lock()
 
     async def answer(self) -> RollAnswer:
-        if clock.now() > self._called + _SHARED_SECONDS:
-            try:
-                self._last = RollAnswer(await _call_roll(self._target))
-            except WireError as error:
-                self._last = RollAnswer(None, str(error))
-            self._called = clock.now()
-        return self._last
+        async with self._turn:
+            if clock.now() > self._called + _SHARED_SECONDS:
+                try:
+                    self._last = RollAnswer(await _call_roll(self._target))
+                except WireError as error:
+                    self._last = RollAnswer(None, str(error))
+                self._called = clock.now()
+            return self._last
 
 
 async def _call_roll(target: Target) -> Fleet:
