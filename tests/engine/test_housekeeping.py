@@ -15,7 +15,9 @@ async def test_leftovers_whose_keys_are_in_use_wait_for_the_next_turn(lab, monke
     session.journal.add(registration.kind, session.keyring.seal(key), {}).abandon()
     remove = housekeeping.remove_leftovers
     monkeypatch.setattr(housekeeping, "remove_leftovers", lambda it: turns.append(1) or remove(it))
-    keeper = housekeeping.Housekeeping(session, [all_checks()["c14"]], Pacer(session.target), notices.append)
+    keeper = housekeeping.Housekeeping(
+        session, [all_checks()["c14"]], Pacer(session.target), notices.append
+    )
 
     with ExitStack() as leases:
         assert session.keyring.lease(key.public, leases)

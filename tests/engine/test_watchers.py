@@ -14,10 +14,10 @@ from meshwatch.engine import events, questions
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.selection import Selection
 from meshwatch.engine.watcher import Mark, Order, Rerun, Stop
-from meshwatch.engine.watchers.roll import SharedRoll
 from meshwatch.engine.watchers.backlog import MOST_UNREAD
 from meshwatch.engine.watchers.codec import answer_reader, encode, reader
 from meshwatch.engine.watchers.local import LocalWatcher
+from meshwatch.engine.watchers.roll import SharedRoll
 from meshwatch.engine.watchers.serving import serve
 from meshwatch.model.errors import InputError
 from meshwatch.model.mesh import MeshFacts, Server

@@ -4,8 +4,8 @@ from meshwatch.cli.gating import narrator
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.selection import Selection
 from meshwatch.model.facts import AfterDeploy
-from meshwatch.rollout.runner import RolloutRunner
 from meshwatch.rollout.plan import Wishes
+from meshwatch.rollout.runner import RolloutRunner
 
 WITNESSES = tuple(it.id for it in Selection().witnesses())
 

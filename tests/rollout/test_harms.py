@@ -9,13 +9,13 @@ from meshwatch.engine.run.runner import Runner
 from meshwatch.engine.watch.monitor import Monitor
 from meshwatch.lab.stage import Lab
 from meshwatch.model.status import Condition
-from meshwatch.rollout.sequence import RolloutSequence
 from meshwatch.model.timeline import Marker
 from meshwatch.reports.rollout import rollout_text
+from meshwatch.rollout.sequence import RolloutSequence
 from meshwatch.store.history import History, history_path
 from meshwatch.store.rollout_lock import operator_marker
 from meshwatch.verdict.decision import Decision, Reason
-from tests.rollout.support import breaking, runner, roll_out
+from tests.rollout.support import breaking, roll_out, runner
 from tests.support import Watch, target_of, write_baseline
 
 PROCEED, HOLD, ROLL_BACK = Decision

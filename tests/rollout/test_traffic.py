@@ -13,7 +13,7 @@ from meshwatch.mesh.survey import survey
 from meshwatch.model import records
 from meshwatch.model.coverage import State
 from meshwatch.model.traffic import Fate, TrafficCounted
-from meshwatch.rollout.traffic import sender, numbered, reader
+from meshwatch.rollout.traffic import numbered, reader, sender
 from meshwatch.rollout.traffic.numbered import NumberedTraffic
 from meshwatch.rollout.traffic.routes import PATHS
 from meshwatch.verdict.traffic import owed

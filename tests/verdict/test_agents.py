@@ -10,7 +10,8 @@ from meshwatch.model.coverage import State
 from meshwatch.model.facts import (
     BeforeDeploy,
     Phase,
-    PhaseBegan, StillWatching,
+    PhaseBegan,
+    StillWatching,
     StoredFact,
     WatchBegan,
     WatchEnded,

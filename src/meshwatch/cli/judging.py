@@ -27,10 +27,10 @@ from meshwatch.model.text import printable, span
 from meshwatch.reports.rollout import preparation, rollout_text
 from meshwatch.reports.verdicts import background
 from meshwatch.rollout.command import DeployCommand
-from meshwatch.rollout.runner import RolloutRunner, name_awaiting_gate
 from meshwatch.rollout.gate import Gate
 from meshwatch.rollout.outcome import RolloutOutcome
 from meshwatch.rollout.request import Request
+from meshwatch.rollout.runner import RolloutRunner, name_awaiting_gate
 from meshwatch.rollout.signals import interrupts
 from meshwatch.store.attachment import Attachment
 from meshwatch.store.history import existing_history

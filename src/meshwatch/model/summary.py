@@ -71,7 +71,7 @@ class Episode:
 
 @dataclass(frozen=True)
 class LoopState:
-    """A loop's verdict and the parts' health. It is stored at each change, and every few seconds."""
+    """A loop's verdict and the parts' health. Stored at each change, and every few seconds."""
 
     watcher: str
     at: float

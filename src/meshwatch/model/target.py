@@ -1,7 +1,6 @@
 """A mesh to watch, and the one table of settings that describe it."""
 
 import hashlib
-import math
 import re
 import shlex
 from collections.abc import Callable, Mapping
@@ -10,12 +9,22 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from meshwatch.model.addresses import (
-    is_loopback, is_quotable, reveal
-)
+from meshwatch.model.addresses import is_loopback, is_quotable, reveal
 from meshwatch.model.errors import InputError
-from meshwatch.model.setting import Setting, as_broker, as_command, as_names, as_number, as_path, as_switch, as_web, as_webhooks, list_of, one_of
-from meshwatch.model.text import Secret, brief, redact, unknown
+from meshwatch.model.setting import (
+    Setting,
+    as_broker,
+    as_command,
+    as_names,
+    as_number,
+    as_path,
+    as_switch,
+    as_web,
+    as_webhooks,
+    list_of,
+    one_of,
+)
+from meshwatch.model.text import Secret, brief, redact
 from meshwatch.protocol.credentials import JWT_PATTERN
 from meshwatch.protocol.dialect import DIALECTS, Dialect
 from meshwatch.protocol.jsontext import Json
@@ -94,7 +103,9 @@ class Target:
     registrar_a: str | None = _optional(
         "REGISTRAR_A", as_web, "a test registrar to move handles from"
     )
-    registrar_b: str | None = _optional("REGISTRAR_B", as_web, "a test registrar to move handles to")
+    registrar_b: str | None = _optional(
+        "REGISTRAR_B", as_web, "a test registrar to move handles to"
+    )
     registrar_test_peer: str | None = _optional(
         "REGISTRAR_TEST_PEER", as_web, "a free loopback origin that registrar B lists as a peer"
     )
@@ -109,7 +120,9 @@ class Target:
     agent_cmd: tuple[str, ...] | None = _optional(
         "MESHWATCH_AGENT_CMD", as_command, "an agent driver to test", portable=True
     )
-    sdk: Path | None = _optional("AGENTMESH_SDK", as_path, "a local SDK build to test", portable=True)
+    sdk: Path | None = _optional(
+        "AGENTMESH_SDK", as_path, "a local SDK build to test", portable=True
+    )
     adapter_cmd: tuple[str, ...] | None = _optional(
         "MESHWATCH_ADAPTER_CMD", as_command, "an adapter to test", portable=True
     )
@@ -148,7 +161,9 @@ class Target:
     )
     snapshots: Path | None = _optional("MESHWATCH_SNAPSHOTS", as_path, "a folder of wire snapshots")
 
-    lab_url: str | None = _optional("MESHWATCH_LAB_URL", as_web, "the lab's controls", lab_only=True)
+    lab_url: str | None = _optional(
+        "MESHWATCH_LAB_URL", as_web, "the lab's controls", lab_only=True
+    )
     lab_shape: str | None = _optional(
         "MESHWATCH_LAB_SHAPE",
         one_of("shape", {it: it for it in LAB_SHAPES}),
@@ -172,7 +187,9 @@ class Target:
     )
     must_answer: tuple[str, ...] = field(
         default=(),
-        metadata=_setting("MESHWATCH_MUST_ANSWER", as_names, "names or keys of agents that must answer"),
+        metadata=_setting(
+            "MESHWATCH_MUST_ANSWER", as_names, "names or keys of agents that must answer"
+        ),
     )
 
     checks: Path | None = _optional(

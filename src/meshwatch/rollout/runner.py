@@ -145,4 +145,6 @@ def rollout_on_record(target: Target) -> Rollout | None:
 def name_awaiting_gate(target: Target) -> str | None:
     """The rollout that a plain `gate` takes up. So does a repeated gate, lest it hide a loss."""
     rollout = rollout_on_record(target)
-    return rollout.plan.name if rollout and rollout.plan.separate and not rollout.proceeded else None
+    return (
+        rollout.plan.name if rollout and rollout.plan.separate and not rollout.proceeded else None
+    )

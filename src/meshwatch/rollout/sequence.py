@@ -6,14 +6,11 @@ and decides nothing itself.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
 from meshwatch.engine import clock, events
-from meshwatch.engine.board import Board
-from meshwatch.engine.options import LoopOptions
-from meshwatch.engine.watch.monitor import Monitor
-from meshwatch.model.check_info import CheckInfo, Quota
+from meshwatch.model.check_info import Quota
 from meshwatch.model.coverage import State
 from meshwatch.model.facts import (
     AfterDeploy,
@@ -24,7 +21,6 @@ from meshwatch.model.facts import (
     PhaseBegan,
     RolloutPlan,
 )
-from meshwatch.model.target import Target
 from meshwatch.model.text import span
 from meshwatch.model.timeline import Marker
 from meshwatch.rollout.outcome import RolloutOutcome
@@ -32,7 +28,7 @@ from meshwatch.rollout.plan import plan_after_gap
 from meshwatch.rollout.traffic.numbered import NumberedTraffic
 from meshwatch.rollout.watch import Ended, RolloutWatch
 from meshwatch.store.witnesses import WitnessStore
-from meshwatch.verdict.decision import Decision, Reason, Step, Verdict
+from meshwatch.verdict.decision import Decision, Reason, Step
 from meshwatch.verdict.rollout import Rollout
 from meshwatch.wire.waiting import end_tasks
 
@@ -68,7 +64,9 @@ class RolloutSequence:
         self._watch.start()
         try:
             with suppress(Ended):
-                await self._watch.until(lambda: bool(monitor.is_ready and self._record.fold.rollout))
+                await self._watch.until(
+                    lambda: bool(monitor.is_ready and self._record.fold.rollout)
+                )
                 yield
         finally:
             await self._end()
@@ -295,4 +293,3 @@ class RolloutSequence:
 
     def _start_over(self, why: str) -> None:
         self._record.add(Marker(time.time(), why, automatic=True, observed=False))
-

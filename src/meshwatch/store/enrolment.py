@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import IO
 
 from meshwatch.model.errors import InputError
@@ -102,5 +101,3 @@ class Enrolment:
 
 def label_of(number: int) -> str:
     return f"meshwatch-{number:02}"
-
-

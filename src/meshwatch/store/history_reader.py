@@ -20,7 +20,14 @@ from meshwatch.model.status import Status
 from meshwatch.model.summary import Episode, Period
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.store.files import folder_lock
-from meshwatch.store.history_format import DAMAGE, FORMAT, MARKERS, read_evidence, read_marker, upgrade
+from meshwatch.store.history_format import (
+    DAMAGE,
+    FORMAT,
+    MARKERS,
+    read_evidence,
+    read_marker,
+    upgrade,
+)
 from meshwatch.store.history_summary import (
     KEPT_PERIODS,
     PERIOD_SECONDS,

@@ -91,7 +91,9 @@ class FleetJudge:
             return Owed(AGENTS, State.LEFT_OUT, "left out by --max-lost 100")
         roster, last_roll, fleet = self.roster, self._last_roll, self.fleet()
         objections = list(self.objections(now))
-        is_fresh = last_roll and self._last_roll_is_ours and roster.is_since_change(_began(last_roll))
+        is_fresh = (
+            last_roll and self._last_roll_is_ours and roster.is_since_change(_began(last_roll))
+        )
         if fleet and (silent := fleet.having(AgentState.SILENT)):
             rolled_back = objections.pop(0)
             # A new rollout ignores an agent that was silent and now answers.
@@ -100,7 +102,9 @@ class FleetJudge:
         if not (last_roll and is_fresh):
             return Owed(AGENTS, detail="waiting for a roll call", pending=True)
         blind = last_roll.fact.blind
-        if (final := next((it for it in objections if it.final), None)) and not last_roll.fact.failed:
+        if (
+            final := next((it for it in objections if it.final), None)
+        ) and not last_roll.fact.failed:
             return Owed(AGENTS, State.FAILED, final.reason, final.advice)
         if blind:
             pending = self._may_clear(last_roll, now)

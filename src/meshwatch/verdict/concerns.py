@@ -15,7 +15,9 @@ def unshared(verdict: Verdict, *, marked_since: bool) -> Concern:
     """A verdict that one process reached while the history was unusable, as a fact for the others.
     A marker stored meanwhile may or may not have accepted its reds, so then it only holds."""
     rolls_back = verdict.decision is Decision.ROLL_BACK and not marked_since
-    return Concern("unshared", verdict.reason, _UNSHARED_ADVICE, verdict.checks, rolls_back, final=True)
+    return Concern(
+        "unshared", verdict.reason, _UNSHARED_ADVICE, verdict.checks, rolls_back, final=True
+    )
 
 
 class Concerns:

@@ -13,7 +13,14 @@ from itertools import groupby
 from meshwatch.model.facts import Expectations, StoredFact
 from meshwatch.model.status import OUR_OWN
 from meshwatch.model.timeline import Run
-from meshwatch.verdict.decision import STARTING, Decision, Reason, Verdict, because_of, what_happened
+from meshwatch.verdict.decision import (
+    STARTING,
+    Decision,
+    Reason,
+    Verdict,
+    because_of,
+    what_happened,
+)
 
 WINDOW = 10
 

@@ -52,5 +52,3 @@ def before_is_gone(name: str) -> Verdict:
     reason = f'the watcher has restarted, and the before of "{name}" is no longer on record'
     advice = "See for yourself what the deploy has kept. Give the watcher a data folder that lasts."
     return hold(Reason.NO_BEFORE, reason, final=True, advice=advice)
-
-

@@ -83,7 +83,7 @@ class LoopStates:
 
     def _last(self) -> LoopState | None:
         stored, self._stored = self._stored, None
-        return said and replace(stored, at=time.time(), last=True)
+        return stored and replace(stored, at=time.time(), last=True)
 
 
 def _comparable(state: LoopState) -> LoopState:

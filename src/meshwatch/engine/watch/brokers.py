@@ -16,11 +16,9 @@ from meshwatch.engine.watch.rolling import RollingRestart
 from meshwatch.mesh.brokers import Member, Place
 from meshwatch.mesh.dialer import NotOffered
 from meshwatch.mesh.discovery import discover_nodes
-from meshwatch.mesh.headcount import count_heads, hides_its_brokers
 from meshwatch.mesh.session import Session
 from meshwatch.model.errors import Missing, Unusable
-from meshwatch.model.mesh import Cluster, Server, broker_names
-from meshwatch.model.text import counted, few
+from meshwatch.model.mesh import Server, broker_names
 from meshwatch.model.timeline import Marker
 from meshwatch.protocol.credentials import Credential
 from meshwatch.verdict.fold import AFTERSHOCK_SECONDS
@@ -114,7 +112,9 @@ class BrokerWatch:
                     pause = _REFUSED_SECONDS
                 except WireError as error:
                     self._failed(url, error)
-                    pause = min(2 * pause, _LONGEST_RETRY / (4 if self.rolling.is_draining() else 1))
+                    pause = min(
+                        2 * pause, _LONGEST_RETRY / (4 if self.rolling.is_draining() else 1)
+                    )
                 except OSError:  # This machine's trouble, which says nothing of the broker.
                     pause = _LONGEST_RETRY
                 if holds:
@@ -270,5 +270,3 @@ class BrokerWatch:
             return self._session.credential()
         except (Missing, Unusable):
             return None
-
-

@@ -53,5 +53,9 @@ class Circumstances:
             start.last_fact,
             disturbed=check.needs_target and (deploying or restarted),
             in_outage=bool(self._record.activity.outage),
-            unsettled=deploying or rolled or only_ours or suspended or brokers.rolling.is_draining(),
+            unsettled=deploying
+            or rolled
+            or only_ours
+            or suspended
+            or brokers.rolling.is_draining(),
         )

@@ -59,7 +59,9 @@ class RollingRestart:
         """By key. Empty with no roll, or if a broker went without warning or is away too long."""
         now, states = clock.now(), {}
         expected = max([self._marked, *self._came_at.values()]) > now - _ROLL_SECONDS
-        names = sorted(it for it in {*self.draining_until, *self._came_at} if not self.is_address(it))
+        names = sorted(
+            it for it in {*self.draining_until, *self._came_at} if not self.is_address(it)
+        )
         for key in [*urls, *names]:
             if now < self.draining_until.get(key, 0):
                 states[key] = "draining"

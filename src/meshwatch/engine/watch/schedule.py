@@ -127,7 +127,8 @@ class Schedule:
         sweep wait too, or small spenders would starve a large one for good.
         """
         slot = self._slots[check.id]
-        turn.requested_at = min(turn.requested_at, now)  # So that a rerun which has to wait is not forgotten.
+        # So that a rerun which has to wait is not forgotten.
+        slot.requested_at = min(slot.requested_at, now)
         costs = costs_of(check, nodes, slot.sent)
         for quota in reserved & {_quota_for(check, it) for it in check.costs}:
             raise OverQuota(quota, 0)
@@ -158,4 +159,6 @@ class Schedule:
             if slot.reds == 1 and now - slot.last_red > _NEW_RED_GAP and not self.is_alert(now):
                 self.bring_forward(now)
             slot.last_red = now
-            slot.requested_at = min(slot.requested_at, now + _FIRST_RECHECK * 2 ** min(slot.reds - 1, 16))
+            slot.requested_at = min(
+                slot.requested_at, now + _FIRST_RECHECK * 2 ** min(slot.reds - 1, 16)
+            )

@@ -87,5 +87,3 @@ def _plain(value: Any) -> object:
     if isinstance(value, Dialect):
         return value.name
     return {TAG: type(value).__name__, **set_fields(value)}
-
-

@@ -64,7 +64,10 @@ class _Path:
 
     async def stop(self) -> list[str]:
         await end_tasks(self._renewing)
-        return [*self._left_behind, *[it for opening in self._openings for it in await opening.stop()]]
+        return [
+            *self._left_behind,
+            *[it for opening in self._openings for it in await opening.stop()],
+        ]
 
     async def _keep_audited(self) -> None:
         await asyncio.sleep(_LONGEST_UNAUDITED)

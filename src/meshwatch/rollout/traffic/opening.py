@@ -17,8 +17,8 @@ from meshwatch.model.errors import Missing
 from meshwatch.model.status import UnderTest
 from meshwatch.model.traffic import PathCount
 from meshwatch.protocol.jsontext import Json
-from meshwatch.rollout.traffic.sender import FAILURES, Sender
 from meshwatch.rollout.traffic.routes import PATHS, KeyInUse, Lacking, Route
+from meshwatch.rollout.traffic.sender import FAILURES, Sender
 from meshwatch.store.journal import Entry
 from meshwatch.wire import jetstream
 from meshwatch.wire.jetstream import described

@@ -5,7 +5,7 @@ applies those sent while it is down. A room's record is a copy of events, and ta
 tenant's few rooms.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from meshwatch.checks import needs
