@@ -111,10 +111,10 @@ class WitnessStore:
         marked = self._gate_marker()
         return marked is not None and time.time() < marked + LIFE_SECONDS
 
-    def start_afresh(self, marker: Marker | None = None) -> None:
+    def start_afresh(self, marker: Marker) -> None:
         """At an operator's marker: what was lost may be planted again, and no gate comes for an
         earlier marker."""
-        if marker is not None and marker.at == self._gate_marker():
+        if marker.at == self._gate_marker():
             return
         self.gate_passed()
         for id, planted in self.all().items():
