@@ -77,7 +77,9 @@ class History(HistoryReader):
         self.append((StoredFact(run, at=run.at), result) for run, result in entries)
 
     def mark(self, marker: Marker) -> None:
-        self.append([(StoredFact(marker, at=marker.at), None)])
+        with self._writing():
+            for stored in self._add_marker(marker):
+                insert_fact(self._db, StoredFact(stored, at=marker.at))
 
     def restore(self, entry: StoredFact[Fact] | Run | Marker, attached: Any = None) -> None:
         """Take in a part of a bundle as it is, under its own number."""
