@@ -14,7 +14,6 @@ from pathlib import Path
 
 from meshwatch.cli.options import TargetChoice
 from meshwatch.engine.board import Board
-from meshwatch.engine.events import Decision
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.selection import Selection
 from meshwatch.engine.watchers.local import LocalWatcher
@@ -25,6 +24,7 @@ from meshwatch.tui.app import ViewApp
 from meshwatch.tui.keys import Keymap
 from meshwatch.tui.live import LiveSource
 from meshwatch.tui.themes import Themes
+from meshwatch.verdict.decision import Decision
 
 SIZE = (140, 32)
 FONTS = "'DejaVu Sans Mono', Menlo, Consolas, monospace"

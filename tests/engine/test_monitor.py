@@ -8,7 +8,6 @@ from dataclasses import replace
 import pytest
 
 from meshwatch.engine import clock, events
-from meshwatch.engine.events import Decision
 from meshwatch.engine.record import handover
 from meshwatch.engine.watch.pacing import Pacer
 from meshwatch.lab.services.brokers import Brokers
@@ -20,6 +19,7 @@ from meshwatch.model.timeline import Marker, Run
 from meshwatch.store import history as history_module
 from meshwatch.store.history import History, history_path
 from meshwatch.store.history_reader import HistoryError
+from meshwatch.verdict.decision import Decision
 from meshwatch.verdict.on_record import verdict_on_record
 from tests.support import Watch, freeze, make_result, target_of, write_baseline
 

@@ -7,12 +7,12 @@ import signal
 import pytest
 
 from meshwatch.engine import events
-from meshwatch.engine.events import Decision
 from meshwatch.lab.services.brokers import Brokers
 from meshwatch.lab.stage import Lab
 from meshwatch.model.status import Status
 from meshwatch.package_data import shipped
 from meshwatch.store.bundle import read_bundle
+from meshwatch.verdict.decision import Decision
 from tests.support import Watch, meshwatch_beside, run_check, target_of, write_baseline
 
 # The broker's checks, and services with and without streams. The rest would only add load.

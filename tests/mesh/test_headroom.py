@@ -10,12 +10,12 @@ from aiohttp.test_utils import RawTestServer
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
-from meshwatch.engine.events import Decision
 from meshwatch.mesh.access import Access
 from meshwatch.mesh.headroom.expiry import certificates
 from meshwatch.mesh.headroom.room import mailboxes, room, storage
 from meshwatch.mesh.session import Session
 from meshwatch.model.target import Target
+from meshwatch.verdict.decision import Decision
 from meshwatch.wire import jetstream
 from meshwatch.wire.tap import Tap
 from tests.brokers import url_of

@@ -15,6 +15,7 @@ from meshwatch.spec.rule import Rule
 from meshwatch.store.baseline import Baseline, baseline_path
 from meshwatch.store.files import write_atomically
 from meshwatch.verdict.decision import Decision, Progress, Reason, Slowdown, Verdict
+from meshwatch.verdict.incidents import Incident
 from tests.tui.support import LONG_AGO, PROD, check, signed
 
 KEY = KeyPair(bytes(32))
@@ -151,7 +152,7 @@ def broken(watch):
     lost = f"the mail that waited for {KEY.public} is gone"
     watch.finish("w02", Status.FAIL, cause=Cause.LOST, detail=lost)
     watch.finish("t05", drift=Drift("message 2, payload.ttl", "300", "60", 1))
-    incident = events.Incident("broker", ("c16", "c01"), ("node-2",), ADMITTED)
+    incident = Incident("broker", ("c16", "c01"), ("node-2",), ADMITTED)
     watch.tell(events.IncidentsChanged((incident,), ()))
     watch.board.fleet = fleet(12)
     reason = f"{cause.headline}: c16 saw a forbidden thing succeed on node-2, 5 s after the marker"

@@ -14,6 +14,7 @@ from meshwatch.model.status import Status
 from meshwatch.store.baseline import baseline_path, load_baseline
 from meshwatch.store.decisions import decisions_path
 from meshwatch.verdict.decision import Decision, Reason, Verdict
+from meshwatch.verdict.incidents import Incident
 from tests.tui.support import PROD, Attached, Played, viewing
 
 GO = Verdict(Decision.PROCEED, "all is well", kind=Reason.CLEAN)
@@ -85,7 +86,7 @@ async def test_several_targets_open_on_a_line_each_and_enter_goes_in():
         prod.tell(events.MeshSurveyed(MeshFacts(release="mesh 0.6.1")))
         staging.finish("c16", Status.FAIL)
         staging.judge(Verdict(Decision.ROLL_BACK, "a stranger got in"))
-        incident = events.Incident("broker", ("c16",), (), "a stranger")
+        incident = Incident("broker", ("c16",), (), "a stranger")
         staging.tell(events.IncidentsChanged((incident,), (incident,)))
         await at.sees("2 targets · 1 ROLL BACK · 1 PROCEED")
         await at.is_told("staging: New incident")

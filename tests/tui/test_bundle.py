@@ -5,6 +5,7 @@ from meshwatch.model.timeline import Run
 from meshwatch.store.baseline import Baseline
 from meshwatch.store.bundle import read_bundle, write_bundle
 from meshwatch.tui.bundle import BundleSource
+from meshwatch.verdict.decision import Decision, Verdict
 from tests.support import make_result
 from tests.tui.support import PROD, Played, viewing
 
@@ -22,7 +23,7 @@ async def test_what_is_exported_opens_in_the_same_screens_with_nothing_live(tmp_
         )
         at.watch.finish("c16", Status.FAIL, steps=(Step("no strangers", False, "no", "yes"),))
         at.watch.history.add([(Run.of(make_result("c99", detail="from a later release")), None)])
-        at.watch.tell(events.VerdictChanged(events.Verdict(events.Decision.ROLL_BACK, "c16 broke")))
+        at.watch.tell(events.VerdictChanged(Verdict(Decision.ROLL_BACK, "c16 broke")))
         await at.look()
         await at.press("e")
         await at.is_told("Exported")

@@ -12,9 +12,10 @@ from meshwatch.store.baseline import Baseline
 from meshwatch.tui.header import _NEXT_STEPS, next_step
 from meshwatch.tui.keys import Keymap
 from meshwatch.verdict.decision import Decision, Reason, Verdict
+from meshwatch.verdict.incidents import Incident
 from tests.tui.support import PROD, Played, viewing
 
-PROCEED = events.VerdictChanged(events.Verdict(events.Decision.PROCEED, "all is well"))
+PROCEED = events.VerdictChanged(Verdict(Decision.PROCEED, "all is well"))
 
 
 async def test_the_header_has_the_target_and_the_marker_and_i_has_the_rest():
@@ -61,7 +62,7 @@ async def test_the_lab_banner_is_on_every_screen():
 
 
 async def test_an_outage_is_one_banner_and_greens_go_stale():
-    incident = events.Incident("broker", (), ("a",), "connection refused")
+    incident = Incident("broker", (), ("a",), "connection refused")
     async with viewing() as at:
         at.app.bell = Mock()
         at.watch.finish("c01")

@@ -10,6 +10,8 @@ from meshwatch.model.status import Status
 from meshwatch.store.baseline import Baseline
 from meshwatch.store.bundle import read_bundle, write_bundle
 from meshwatch.tui.bundle import BundleSource
+from meshwatch.verdict.decision import Decision, Verdict
+from meshwatch.verdict.incidents import Incident
 from tests.tui.support import PROD, Played, viewing
 
 NASTY = "[/x][@click=app.quit]\x1b]52;c;aGk=\x07\x9b2J\u202e\r\n\t\x00宽[/"
@@ -59,7 +61,7 @@ async def tour(at, bodies=0):
 
 
 async def test_from_the_wire():
-    incident = events.Incident(NASTY, ("c01",), (HOSTILE,), HOSTILE)
+    incident = Incident(NASTY, ("c01",), (HOSTILE,), HOSTILE)
     async with viewing(size=(140, 45)) as at:
         misbehave(at.watch)
         at.watch.tell(
@@ -67,7 +69,7 @@ async def test_from_the_wire():
             events.BrokersSeen(
                 (Server(NASTY, NASTY, NASTY, NASTY, 1),), (HOSTILE,), HOSTILE, clock.now()
             ),
-            events.VerdictChanged(events.Verdict(events.Decision.HOLD, HOSTILE)),
+            events.VerdictChanged(Verdict(Decision.HOLD, HOSTILE)),
             events.IncidentsChanged((incident,), (incident,)),
             events.CheckDeferred("c04", HOSTILE),
             events.Spent(Traffic(), {HOSTILE: 1}),

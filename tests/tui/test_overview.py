@@ -6,6 +6,7 @@ from meshwatch.model.status import Cause, Status
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.store.baseline import baseline_path
 from meshwatch.verdict.decision import Decision, Reason, because_of
+from meshwatch.verdict.incidents import Incident
 from tests.support import write_baseline
 from tests.tui import scene
 from tests.tui.scene import KEY, MANY_CHECKS
@@ -266,6 +267,6 @@ async def test_a_lost_broker_is_one_red_and_hides_no_wrong_answer():
         for id in cut_off:
             at.watch.finish(id, Status.ERROR, cause=Cause.UNREACHABLE, disturbed=True)
         at.watch.finish("c16", Status.FAIL, cause=Cause.FORBIDDEN, disturbed=True)
-        incident = events.Incident("broker", (*cut_off, "c16"), (), "lost the connection")
+        incident = Incident("broker", (*cut_off, "c16"), (), "lost the connection")
         at.watch.tell(events.IncidentsChanged((incident,), ()))
         await at.sees("2 red", "2 cut off", "detail of c01", "detail of c16")

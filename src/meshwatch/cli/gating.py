@@ -16,7 +16,7 @@ from meshwatch.cli.options import Seconds, choice, stacked
 from meshwatch.cli.target_options import target_options
 from meshwatch.cli.terminal import say, warn
 from meshwatch.engine.board import Board
-from meshwatch.engine.events import Event, Verdict
+from meshwatch.engine.events import Event
 from meshwatch.model.errors import InputError
 from meshwatch.model.facts import Expectations
 from meshwatch.model.target import Target
@@ -36,6 +36,7 @@ from meshwatch.reports.verdicts import background
 from meshwatch.rollout.outcome import RolloutOutcome
 from meshwatch.store.baseline import load_baseline
 from meshwatch.store.history import existing_history
+from meshwatch.verdict.decision import Verdict
 from meshwatch.verdict.on_record import cleared_by_last_marker
 
 gate_options = stacked(

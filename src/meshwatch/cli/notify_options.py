@@ -8,13 +8,14 @@ from typing import Any
 import click
 
 from meshwatch.cli.options import Command, Seconds, grouped
-from meshwatch.engine.events import Notice, Verdict
+from meshwatch.engine.events import Notice
 from meshwatch.model.setting import webhooks_in
 from meshwatch.model.target import SETTINGS, Target, read_setting
 from meshwatch.model.text import Secret
 from meshwatch.service.notifications.announcer import REMIND_SECONDS
 from meshwatch.service.notifications.notifier import Notifier
 from meshwatch.service.notifications.receivers import Receiver, ShellCommand, Webhook
+from meshwatch.verdict.decision import Verdict
 
 _VARIABLE = SETTINGS["notify"].variable
 

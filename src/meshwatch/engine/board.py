@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from meshwatch.model.result import Result
     from meshwatch.model.timeline import Marker, Run
     from meshwatch.store.baseline import Baseline
+    from meshwatch.verdict.incidents import Incident
     from meshwatch.verdict.rollout_status import RolloutStatus
 
 _SWEEP_SECONDS = 30
@@ -83,7 +84,7 @@ class Board:
         self.marker: Marker | None = None
         """The operator's last."""
         self.verdict = STARTING
-        self.incidents: tuple[events.Incident, ...] = ()
+        self.incidents: tuple[Incident, ...] = ()
         self.fleet: Fleet | None = None
         """As all roll calls so far show it, by any process."""
         self.rollout: RolloutStatus | None = None

@@ -14,9 +14,8 @@ from meshwatch.model.result import Result, Traffic
 from meshwatch.model.target import TargetInfo
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.store.baseline import Baseline
-from meshwatch.verdict.decision import Decision as Decision
-from meshwatch.verdict.decision import Verdict as Verdict
-from meshwatch.verdict.incidents import Incident as Incident
+from meshwatch.verdict.decision import Verdict
+from meshwatch.verdict.incidents import Incident
 from meshwatch.verdict.rollout_status import RolloutStatus
 
 

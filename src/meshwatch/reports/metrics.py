@@ -8,10 +8,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from meshwatch import __version__
 from meshwatch.engine import clock
 from meshwatch.engine.board import Board, Row
-from meshwatch.engine.events import NOTIFYING, Decision, Verdict
+from meshwatch.engine.events import NOTIFYING
 from meshwatch.model.fleet import AgentState
 from meshwatch.model.headroom import Headroom
 from meshwatch.model.status import Cause, Change, Status
+from meshwatch.verdict.decision import Decision, Verdict
 
 _CHECK_GAUGES = {
     "duration_seconds": "How long the check's latest run took.",

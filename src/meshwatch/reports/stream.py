@@ -14,7 +14,7 @@ from meshwatch.reports.text import (
     result_line,
     status_word,
 )
-from meshwatch.verdict.decision import Reason
+from meshwatch.verdict.decision import Reason, Verdict
 
 _QUIET_SECONDS = 15.0
 
@@ -41,7 +41,7 @@ class Narrator:
                 self._last[topic] = text
         return lines
 
-    def _is_news(self, verdict: events.Verdict) -> bool:
+    def _is_news(self, verdict: Verdict) -> bool:
         """Mere progress is told now and then, and so is the same red when it is seen again."""
         waiting = verdict.kind in (Reason.WAITING, Reason.CONCERN) and bool(verdict.checks)
         outline = verdict.kind, () if waiting else (verdict.checks[:1], verdict.nodes)

@@ -14,7 +14,6 @@ from aiohttp import web
 from prometheus_client.exposition import choose_encoder
 
 from meshwatch.engine import clock, events
-from meshwatch.engine.events import Decision, Verdict
 from meshwatch.engine.questions import AnyQuestion, Question
 from meshwatch.engine.watcher import Mark, Order, Stop
 from meshwatch.engine.watchers.codec import TAG, encode
@@ -31,6 +30,7 @@ from meshwatch.service.guard import MAX_BODY_BYTES, Allowance, Guard, Refusal, R
 from meshwatch.service.judges import Judges
 from meshwatch.service.listener import BUSY
 from meshwatch.service.promotion import Promotions
+from meshwatch.verdict.decision import Decision, Verdict
 
 MOST_STREAMS, MOST_QUESTIONS = 100, 16
 _BODY_SECONDS, _STALL_SECONDS, _MARK_SECONDS = 5.0, 30.0, 8.0

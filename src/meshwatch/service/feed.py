@@ -9,13 +9,14 @@ from contextlib import suppress
 
 from meshwatch.engine import clock, events
 from meshwatch.engine.board import Board
-from meshwatch.engine.events import Event, Verdict
+from meshwatch.engine.events import Event
 from meshwatch.engine.watcher import HEARTBEAT_DEADLINE, STOPPED, Watcher
 from meshwatch.engine.watchers.backlog import subject_of
 from meshwatch.engine.watchers.codec import encode
 from meshwatch.model.errors import InputError
 from meshwatch.model.target import Target
 from meshwatch.service.certificate import ServedCertificate
+from meshwatch.verdict.decision import Verdict
 from meshwatch.verdict.freshness import as_it_stands
 
 _KEPT_BYTES = 16 * 1024 * 1024

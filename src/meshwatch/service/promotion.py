@@ -6,10 +6,11 @@ from collections.abc import Hashable
 from contextlib import suppress
 
 from meshwatch.engine import clock
-from meshwatch.engine.events import Decision, Event, Verdict, VerdictChanged
+from meshwatch.engine.events import Event, VerdictChanged
 from meshwatch.engine.watcher import Recheck
 from meshwatch.model.errors import InputError
 from meshwatch.service.feed import Feed
+from meshwatch.verdict.decision import Decision, Verdict
 from meshwatch.verdict.freshness import before_recheck
 
 _MOST_REMEMBERED = 1000

@@ -4,6 +4,7 @@ from meshwatch.engine import events
 from meshwatch.tui import styled
 from meshwatch.tui.app_base import AppBase
 from meshwatch.tui.source import Source
+from meshwatch.verdict.incidents import Incident
 
 
 def announce(view: AppBase, source: Source, event: events.Event, *, named: bool) -> None:
@@ -28,6 +29,6 @@ def announce(view: AppBase, source: Source, event: events.Event, *, named: bool)
             view.say(f"{found.id} {word} after {styled.took(found.duration_ms)}")
 
 
-def _headline(incident: events.Incident) -> str:
+def _headline(incident: Incident) -> str:
     """Without the detail, which the header has."""
     return str(incident).removesuffix(f": {incident.detail}")

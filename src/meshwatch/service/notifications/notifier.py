@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
-from meshwatch.engine.events import NOTIFYING, Event, Notice, Started, Verdict
+from meshwatch.engine.events import NOTIFYING, Event, Notice, Started
 from meshwatch.model.errors import InputError
 from meshwatch.model.records import pack
 from meshwatch.model.target import Target
@@ -16,6 +16,7 @@ from meshwatch.service.notifications.outbox import FORMAT, Letter, Outbox, read_
 from meshwatch.service.notifications.receivers import NotDelivered, Receiver
 from meshwatch.store import places
 from meshwatch.store.files import try_lock, write_atomically
+from meshwatch.verdict.decision import Verdict
 from meshwatch.wire.waiting import end_tasks, first_of, uninterrupted
 
 _POLL_SECONDS = 1.0
