@@ -6,7 +6,7 @@ that keeps a shrunk value lawful.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from hypothesis import strategies as st
@@ -53,7 +53,7 @@ class Text(Shape):
     controls: bool = True
 
     def edges(self) -> list[Any]:
-        counted = "".join(f"{it} " for it in range(self.most))[: self.most - 1] + "."
+        counted = _counting(self.most - 1) + "."
         wide = "x" + "\u00e9\u4e2d\U0001f600" * ((self.most - 1) // 4)
         odd = _CONTROLS if self.controls else _LOOKALIKES[2]
         found = ("x" * self.least, _PUNCTUATED, _UNICODE, counted, wide, odd, *_LOOKALIKES[:2])
@@ -200,9 +200,10 @@ class Record(Shape):
         )
 
     def _within(self) -> st.SearchStrategy[Any]:
+        names = st.lists(st.sampled_from([*self.optional] or [""]), max_size=5)
+
         @st.composite
         def records(draw: st.DrawFn) -> Json:
-            names = st.lists(st.sampled_from(list(self.optional)), max_size=5)
             some = {name: self.optional[name] for name in draw(names)} if self.optional else {}
             return {name: draw(it.strategy) for name, it in (self.required | some).items()}
 
@@ -247,6 +248,12 @@ class AnyObject(Shape):
             objects = st.dictionaries(Text(most=40).strategy, values, max_size=3)
             values = values | st.lists(values, max_size=3) | objects
         return objects
+
+
+@cache
+def _counting(length: int) -> str:
+    """The numbers from 0 with spaces between, so that any cut or gap shows."""
+    return " ".join(map(str, range(length // 2 + 1)))[:length]
 
 
 FLAG = OneOf(False, True)

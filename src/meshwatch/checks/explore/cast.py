@@ -5,6 +5,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from meshwatch.agent.client import Client
@@ -25,6 +26,8 @@ _COPIES_A_CALL = 8
 _MOST_BYTES = 5 * 2**20
 # A run makes no call after this much of its deadline, which a slow mesh must not run into.
 _DEADLINE_SHARE = 0.8
+# What a placeholder is filled with: a key, a UUID, or a name from `ctx.stable`.
+_FILLED = re.compile(r"U[A-Z2-7]{55}|[0-9a-f]{8}-[0-9a-f-]{27}|mw[0-9a-f]{16}")
 LEASED = ("a", "b", "c", "d")
 
 
@@ -121,12 +124,13 @@ class Cast:
             raise OutOfBudget("calls")
 
     def fill(self, value: Any) -> Any:
-        return _each_text(value, lambda text: PLACEHOLDER.sub(self._value_of, text))
+        """Put this sequence's real keys and names in place of its placeholders."""
+        return _each_text(value, partial(PLACEHOLDER.sub, self._value_of))
 
     def unfill(self, value: Any) -> Any:
-        placeholders = {real: it for it, real in self._values.items()}
-        known = re.compile("|".join(placeholders) or "(?!)")
-        return _each_text(value, lambda text: known.sub(lambda it: placeholders[it[0]], text))
+        """The reverse of `fill`."""
+        known = {real: it for it, real in self._values.items()}
+        return _each_text(value, partial(_FILLED.sub, lambda it: known.get(it[0], it[0])))
 
     def _value_of(self, placeholder: re.Match[str]) -> str:
         makers: dict[str, Callable[[str], str]] = {

@@ -12,6 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from types import ModuleType
 
 from meshwatch.checks.context import Context
@@ -72,6 +73,13 @@ def _load(name: str) -> ModuleType:
     generator = importlib.import_module(f"meshwatch.explore.generators.{name}")
     generator.fixed()
     return generator
+
+
+@lru_cache(maxsize=20)  # Two seeds for each check, since a run repeats the seed of the one before.
+def _generate(generator: ModuleType, seed: int, count: int) -> list[Sequence]:
+    from meshwatch.explore.search import generate
+
+    return generate(generator.SEQUENCES, seed, count)
 
 
 class _Run:
@@ -156,14 +164,13 @@ class _Run:
         return [*([] if last is None else [last]), new_seed()]
 
     async def _generated_part(self, seeds: list[int], calls: int) -> None:
-        from meshwatch.explore.search import generate
-
         count = _CANDIDATES * (2 if self.asked else 1)
-        strategy = self._generator.SEQUENCES
-        batches = [
-            await asyncio.wrap_future(_THREAD.submit(generate, strategy, it, count)) for it in seeds
-        ]
         seconds = math.inf if self.asked else _GENERATING_SECONDS
+        batches = [
+            await asyncio.wrap_future(_THREAD.submit(_generate, self._generator, it, count))
+            for it in seeds
+            if not self.found
+        ]
         for steps in (it for row in zip(*batches, strict=True) for it in row):
             fits = self._cast.fits(steps, calls - self._driver.cost(steps))
             if fits and self._may_go_on(seconds) and not self.found:
