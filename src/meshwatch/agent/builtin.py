@@ -237,7 +237,7 @@ class Agent:
 
     async def stream(self, call: Call, handler: StreamHandler) -> None:
         writer = self.writer(self.client, call.envelope)
-        if "." in writer.task_id or not subjects.is_valid(writer.task_id):
+        if not subjects.is_token(writer.task_id):
             raise ProtocolError("INVALID_ENVELOPE", "`task_id` is not one subject token")
         await self.send(call, writer.opening())
         try:
@@ -257,9 +257,8 @@ class Agent:
 
     async def fail(self, call: Call, error: Json) -> None:
         if call.is_a2a:
-            await self.send(
-                call, envelope.answer(call.envelope, self.client.key, V0_4, error=error)
-            )
+            refusal = envelope.answer(call.envelope, self.client.key, V0_4, error=error)
+            await self.send(call, refusal)
         else:
             await self.respond(call, payload={"status": "failed"}, error=error)
 

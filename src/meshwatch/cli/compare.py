@@ -1,6 +1,5 @@
 """`meshwatch compare`."""
 
-import json
 import os
 import sys
 import time
@@ -15,7 +14,7 @@ from meshwatch.cli.attach import attach_options
 from meshwatch.cli.exits import Exit
 from meshwatch.cli.options import choice, grouped
 from meshwatch.cli.target_options import TargetChoice
-from meshwatch.cli.terminal import say
+from meshwatch.cli.terminal import say, say_json
 from meshwatch.engine.questions import Traits
 from meshwatch.engine.watchers.answers import answer_from
 from meshwatch.model.errors import InputError
@@ -59,11 +58,10 @@ def command(
     found, now = compare(*sides), time.time()
     head, *rest = sections = comparison_sections(found, now)
     if form == "json":
-        say(json.dumps({"schema": SCHEMA} | comparison_json(found, now), indent=2))
+        say_json({"schema": SCHEMA} | comparison_json(found, now))
     elif form == "html":
-        say(
-            page.page(head.title, [page.heading(head.title, *head.lines), *map(page.section, rest)])
-        )
+        blocks = [page.heading(head.title, *head.lines), *map(page.section, rest)]
+        say(page.page(head.title, blocks))
     else:
         say((as_markdown if form == "markdown" else as_text)(sections))
     sys.exit(Exit.RED if found.worse_rules else Exit.INCONCLUSIVE if found.doubt else Exit.OK)

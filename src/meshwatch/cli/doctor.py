@@ -1,7 +1,6 @@
 """`meshwatch doctor`."""
 
 import asyncio
-import json
 import sys
 from collections import Counter
 
@@ -13,7 +12,7 @@ from meshwatch.cli.check_options import discover_option, selection_options
 from meshwatch.cli.exits import Exit
 from meshwatch.cli.options import choice
 from meshwatch.cli.target_options import TargetChoice, target_options
-from meshwatch.cli.terminal import say, warn
+from meshwatch.cli.terminal import say, say_json, warn
 from meshwatch.engine.run.runner import barrier_to
 from meshwatch.engine.selection import Selection
 from meshwatch.mesh.renewal import get_first_credential
@@ -79,15 +78,12 @@ def command(where: TargetChoice, selection: Selection, discover_nodes: bool, for
             ],
             "rules": rules,
         }
-        say(json.dumps(report, indent=2))
+        say_json(report)
     else:
         say(describe_target(target))
         for finding in examination.findings:
-            say(
-                printable(
-                    f"{_MARKS[finding.ok]} {finding.topic:<10} {target.in_own_terms(finding.text)}"
-                )
-            )
+            text = target.in_own_terms(finding.text)
+            say(printable(f"{_MARKS[finding.ok]} {finding.topic:<10} {text}"))
         for left in examination.headroom:
             label = "warning" if left.low else "headroom"
             say(printable(f"{_HEADROOM_MARKS[left.low]} {label:<10} {left}"))
@@ -119,9 +115,7 @@ def _count_rules(session: Session, runnable: set[str]) -> dict[str, int]:
         return "can_check" if runnable.intersection(rule.checks) else "cannot_check"
 
     counts = Counter(standing(rule) for rule in all_rules().values() if rule.party == "mesh")
-    return (
-        {"total": counts.total(), "can_check": 0} | {it: counts[it] for it in _OTHER_RULES} | counts
-    )
+    return {"total": counts.total()} | {it: counts[it] for it in ("can_check", *_OTHER_RULES)}
 
 
 def _rules_in_words(rules: dict[str, int]) -> str:

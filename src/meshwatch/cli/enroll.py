@@ -152,11 +152,8 @@ async def _enrol(target: Target, files: Enrolment, pool: Pool, size: int) -> Non
         raise InputError(f"{files.creds_path} is a link to a file of yours; remove the link first")
     async with Access(Session(target)) as access:
         credential = await enrol(AdminApi(access, url, token), files, pool, size)
-        say(
-            printable(
-                f"enrolled {counted(size, 'key')} under tenant {pool.tenant}: {files.pool_path}"
-            )
-        )
+        keys = counted(size, "key")
+        say(printable(f"enrolled {keys} under tenant {pool.tenant}: {files.pool_path}"))
         expiry = credential.expires_at
         life = f"lasts {span(expiry - time.time())}" if expiry else "never expires"
         say(printable(f"stored a credential that {life}: {files.creds_path}"))
@@ -207,17 +204,11 @@ async def _remove(target: Target, files: Enrolment, pool: Pool | None) -> None:
 
 def _admin_settings(target: Target) -> tuple[str, Secret]:
     if target.admin_url is None:
-        raise InputError(
-            target.in_own_terms(
-                "needs the admin API's address: give --admin-url, or set MESH_ADMIN_URL"
-            )
-        )
+        lack = "needs the admin API's address: give --admin-url, or set MESH_ADMIN_URL"
+        raise InputError(target.in_own_terms(lack))
     if target.admin_token is None:
-        raise InputError(
-            target.in_own_terms(
-                "needs the token's file: give --admin-token, or set MESH_ADMIN_TOKEN_FILE"
-            )
-        )
+        lack = "needs the token's file: give --admin-token, or set MESH_ADMIN_TOKEN_FILE"
+        raise InputError(target.in_own_terms(lack))
     token = secrets.read_token(target.admin_token)
     if target.admin_url.startswith("http://") and not is_loopback(target.admin_url):
         warn(printable(f"the admin token goes to {target.admin_url} unencrypted"))

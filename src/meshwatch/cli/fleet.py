@@ -1,7 +1,6 @@
 """`meshwatch fleet`."""
 
 import asyncio
-import json
 import sys
 
 import click
@@ -10,7 +9,7 @@ from meshwatch.cli.attach import attach_options, use_watcher
 from meshwatch.cli.exits import Exit
 from meshwatch.cli.options import choice
 from meshwatch.cli.target_options import TargetChoice, target_options
-from meshwatch.cli.terminal import say, warn
+from meshwatch.cli.terminal import say, say_json, warn
 from meshwatch.engine.questions import CallRoll
 from meshwatch.engine.watchers.roll import SharedRoll
 from meshwatch.model.text import printable
@@ -43,6 +42,6 @@ def command(where: TargetChoice, watcher: Attachment | None, form: str) -> None:
         warn(printable(f"no roll call: {answer.trouble}"))
         sys.exit(Exit.INCONCLUSIVE)
     if form == "json":
-        say(json.dumps({"schema": SCHEMA, **fleet_json(fleet)}, indent=2))
+        say_json({"schema": SCHEMA, **fleet_json(fleet)})
     else:
         say(printable(fleet_table(fleet), lines=True))

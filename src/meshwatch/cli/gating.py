@@ -1,6 +1,5 @@
 """What `gate`, `mark --before` and `rollout` share."""
 
-import json
 import sys
 import time
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from meshwatch.cli.check_options import loop_options, selection_options
 from meshwatch.cli.exits import EXITS
 from meshwatch.cli.options import Seconds, choice, stacked
 from meshwatch.cli.target_options import target_options
-from meshwatch.cli.terminal import say, warn
+from meshwatch.cli.terminal import say, say_json, warn
 from meshwatch.engine.board import Board
 from meshwatch.engine.events import Event
 from meshwatch.model.errors import InputError
@@ -119,7 +118,7 @@ def report_gate(
     board: Board, verdict: Verdict, form: str, seconds: float, uncleared: str | None = None
 ) -> NoReturn:
     if form == "json":
-        say(json.dumps(gate_json(board, verdict, seconds, uncleared), indent=2))
+        say_json(gate_json(board, verdict, seconds, uncleared))
     elif form == "html":
         say(verdict_html(board, verdict, time.time()))
     else:
@@ -131,7 +130,7 @@ def report_rollout(outcome: RolloutOutcome, form: str, seconds: float) -> NoRetu
     log_results(outcome.board, outcome.verdict, seconds)
     if form == "json":
         report = gate_json(outcome.board, outcome.verdict, seconds) | rollout_json(outcome)
-        say(json.dumps(report, indent=2))
+        say_json(report)
     elif form == "html":
         say(rollout_html(outcome, time.time()))
     else:

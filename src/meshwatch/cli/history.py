@@ -1,7 +1,6 @@
 """`meshwatch history`."""
 
 import heapq
-import json
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,7 +10,7 @@ from meshwatch.cli.asking import Source, record_of, warn_of_damage
 from meshwatch.cli.attach import attach_options
 from meshwatch.cli.options import choice
 from meshwatch.cli.target_options import TargetChoice, target_options
-from meshwatch.cli.terminal import say
+from meshwatch.cli.terminal import say, say_json
 from meshwatch.engine.questions import MOST_RUNS, Timeline, TimelinePage
 from meshwatch.model.records import dump
 from meshwatch.model.summary import UNKNOWN_VERDICT, Episode, Topic
@@ -72,11 +71,7 @@ def command(
         found = _all_pages(record, Timeline(since, only, reds), limit or _USUAL_LIMIT)
     warn_of_damage(f"of {record.target.name}", found.damage)
     if form == "json":
-        say(
-            json.dumps(
-                {"schema": SCHEMA, "target": dump(record.target)} | _as_json(found), indent=2
-            )
-        )
+        say_json({"schema": SCHEMA, "target": dump(record.target)} | _as_json(found))
         return
     runs, markers, episodes = found.runs, found.markers, _worth_a_line(found, only, reds)
     if since is None:

@@ -1,14 +1,13 @@
 """`meshwatch lab`."""
 
 import asyncio
-import json
 from pathlib import Path
 
 import click
 
 from meshwatch.cli.options import Seconds, choice, stacked
 from meshwatch.cli.target_options import lab_options
-from meshwatch.cli.terminal import on_interrupt, say, warn
+from meshwatch.cli.terminal import on_interrupt, say, say_json, warn
 from meshwatch.lab.catalogue import find_fault, matching_faults
 from meshwatch.lab.remote import RemoteLab
 from meshwatch.lab.stage import Lab
@@ -86,7 +85,7 @@ def list_faults(words: tuple[str, ...], form: str) -> None:
     """
     faults = matching_faults(words)
     if form == "json":
-        say(json.dumps([fault.to_json() for fault in faults], indent=2))
+        say_json([fault.to_json() for fault in faults])
         return
     for fault in faults:
         notes = [

@@ -1,16 +1,12 @@
 """`meshwatch list`."""
 
-import json
-from dataclasses import fields
-
 import click
 
 from meshwatch.cli.check_options import selection_options
 from meshwatch.cli.options import choice
 from meshwatch.cli.target_options import TargetChoice, target_options
-from meshwatch.cli.terminal import say
+from meshwatch.cli.terminal import say, say_json
 from meshwatch.engine.selection import Selection
-from meshwatch.model.check_info import CheckInfo
 from meshwatch.model.records import dump
 from meshwatch.spec.sections import label, url
 
@@ -29,12 +25,8 @@ def command(where: TargetChoice, selection: Selection, form: str) -> None:
     """List the checks: what each tests, its footprint and the sections it cites."""
     checks = selection.checks(witnesses=True)
     if form == "json":
-        # One of the operator's own comes with its code.
-        known = (
-            CheckInfo(**{f.name: getattr(it, f.name) for f in fields(CheckInfo)}) for it in checks
-        )
-        entries = [dump(it) | {"links": {s: url(s) for s in it.sections}} for it in known]
-        say(json.dumps(entries, indent=2))
+        entries = [dump(it.info) | {"links": {s: url(s) for s in it.sections}} for it in checks]
+        say_json(entries)
         return
     width = max(len(check.title) for check in checks)
     id_width = max(4, *(len(check.id) for check in checks))

@@ -1,6 +1,5 @@
 """`meshwatch report`."""
 
-import json
 from dataclasses import replace
 
 import click
@@ -9,7 +8,7 @@ from meshwatch.cli.asking import record_of, warn_of_damage
 from meshwatch.cli.attach import attach_options
 from meshwatch.cli.options import choice
 from meshwatch.cli.target_options import TargetChoice, target_options
-from meshwatch.cli.terminal import say
+from meshwatch.cli.terminal import say, say_json
 from meshwatch.engine.questions import Review
 from meshwatch.model.records import dump
 from meshwatch.reports.document import as_markdown, as_text
@@ -51,11 +50,7 @@ def command(where: TargetChoice, watcher: Attachment | None, since: str, form: s
         record.target.name, replace(reviewed, verdict=record.verdict or reviewed.verdict)
     )
     if form == "json":
-        say(
-            json.dumps(
-                {"schema": SCHEMA, "target": dump(record.target)} | report_json(report), indent=2
-            )
-        )
+        say_json({"schema": SCHEMA, "target": dump(record.target)} | report_json(report))
     elif form == "html":
         say(review_html(report))
     else:

@@ -1,6 +1,5 @@
 """`meshwatch rules`."""
 
-import json
 import shutil
 import textwrap
 from collections import Counter
@@ -12,7 +11,7 @@ import click
 
 from meshwatch.cli.options import choice
 from meshwatch.cli.target_options import TargetChoice, target_options
-from meshwatch.cli.terminal import say
+from meshwatch.cli.terminal import say, say_json
 from meshwatch.model.errors import InputError
 from meshwatch.model.result import Result
 from meshwatch.model.target import Target
@@ -54,7 +53,7 @@ def command(where: TargetChoice, wanted: tuple[str, ...], party: str | None, for
     target = where.resolve()
     results = {} if target.source == "none" else rule_results(rules, _latest_results(target))
     if form == "json":
-        say(json.dumps(list(_entries(rules, results)), indent=2))
+        say_json(list(_entries(rules, results)))
     else:
         say("\n".join([*_listing(rules, results), *_totals(rules, results)]))
 

@@ -32,12 +32,7 @@ Exit: 0 done, 1 a red check was left out, 2 bad input or refused.
 """
 
 _sweep_options = stacked(
-    [
-        target_options(checks=True),
-        selection_options,
-        discover_option,
-        lasting_option,
-    ]
+    [target_options(checks=True), selection_options, discover_option, lasting_option]
 )
 
 

@@ -1,6 +1,5 @@
 """`meshwatch status`."""
 
-import json
 import sys
 from contextlib import closing
 
@@ -10,7 +9,7 @@ from meshwatch.cli.attach import attach_options, use_watcher
 from meshwatch.cli.exits import EXITS
 from meshwatch.cli.options import choice
 from meshwatch.cli.target_options import TargetChoice, target_options
-from meshwatch.cli.terminal import say, warn
+from meshwatch.cli.terminal import say, say_json, warn
 from meshwatch.engine.record.recall import recorded_verdict
 from meshwatch.model.errors import Unanswered
 from meshwatch.model.target import Target, TargetInfo
@@ -41,7 +40,7 @@ def command(where: TargetChoice, watcher: Attachment | None, form: str) -> None:
     standing = _of_watcher(watcher, where) if watcher else _on_record(where.named())
     verdict = standing.verdict
     if form == "json":
-        say(json.dumps(status_json(standing), indent=2))
+        say_json(status_json(standing))
     else:
         say(printable(str(verdict)))
         for line in background(verdict):

@@ -1,6 +1,5 @@
 """`meshwatch target`."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,7 @@ import click
 
 from meshwatch.cli.options import choice, stacked
 from meshwatch.cli.target_options import read_flags, setting_option
-from meshwatch.cli.terminal import say, warn
+from meshwatch.cli.terminal import say, say_json, warn
 from meshwatch.model.addresses import reveal
 from meshwatch.model.errors import InputError
 from meshwatch.model.target import SETTINGS, Target
@@ -58,7 +57,7 @@ def list_targets(form: str) -> None:
     config = load_config()
     targets = [Target(name, "config", **settings) for name, settings in config.targets.items()]
     if form == "json":
-        say(json.dumps([target.to_json() for target in targets], indent=2))
+        say_json([target.to_json() for target in targets])
     elif not targets:
         warn(f"{config.path} names no targets")
     else:

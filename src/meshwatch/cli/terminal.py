@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 import locale
 import logging
 import os
@@ -66,6 +67,10 @@ def say(text: str) -> None:
         if isinstance(error, BrokenPipeError):
             raise click.exceptions.Exit(128 + signal.SIGPIPE) from None
         raise InputError(f"cannot write to stdout: {error.strerror}") from None
+
+
+def say_json(document: object) -> None:
+    say(json.dumps(document, indent=2))
 
 
 def warn(text: str) -> None:

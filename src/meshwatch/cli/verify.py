@@ -7,6 +7,8 @@ from typing import BinaryIO
 
 import click
 
+from meshwatch.cli.exits import Exit
+from meshwatch.cli.terminal import say, warn
 from meshwatch.model.errors import InputError
 from meshwatch.model.text import brief, counted, printable, redact, span
 from meshwatch.protocol import envelope, frames, inbound, jsontext
@@ -38,18 +40,17 @@ def command(file: BinaryIO, show_bytes: bool) -> None:
         diagnosis = diagnose(text)
         if diagnosis.envelope is None:
             unreadable += 1
-            click.echo(f"? line {line}: {brief(diagnosis.reason)}", err=True)
+            warn(f"? line {line}: {brief(diagnosis.reason)}")
             continue
         verified += diagnosis.verifies
         failed += not diagnosis.verifies
-        verdict = "✓ line {}: verifies" if diagnosis.verifies else "✗ line {}: does not verify"
-        click.echo(verdict.format(line))
+        say(f"✓ line {line}: verifies" if diagnosis.verifies else f"✗ line {line}: does not verify")
         for label, fact in _facts(diagnosis, diagnosis.envelope, text, show_bytes):
-            click.echo(f"  {label:<13}{fact}")
+            say(f"  {label:<13}{fact}")
     if verified + failed + unreadable > 1:
         rest = f", {unreadable} unreadable" if unreadable else ""
-        click.echo(f"{counted(verified + failed, 'envelope')}: {verified} good, {failed} bad{rest}")
-    raise SystemExit(2 if unreadable else 1 if failed else 0)
+        say(f"{counted(verified + failed, 'envelope')}: {verified} good, {failed} bad{rest}")
+    raise SystemExit(Exit.BAD_INPUT if unreadable else Exit.RED if failed else Exit.OK)
 
 
 def _read(file: BinaryIO) -> str:

@@ -54,8 +54,7 @@ class Console:
         self.last_task: tuple[str, str] | None = None
         """The agent and id of the last task that a call followed."""
         self._live = Live(target, facts, transcript.say)
-        self._scripted = Scripted(self._live.sender.dialect)
-        self._scripted.sender = replace(self._scripted.sender, only_a2a=self._live.sender.only_a2a)
+        self._scripted = Scripted(self._live.sender)
         self._recorders = {
             it: MessageRecorder(it, transcript) for it in (self._live, self._scripted)
         }

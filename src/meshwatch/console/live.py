@@ -41,8 +41,9 @@ class Live(Transport):
         self, target: Target, facts: MeshFacts | None, note: Callable[[str], None]
     ) -> None:
         dialect = target.dialect or (facts or MeshFacts()).dialect
-        self.sender = Sender(KeyPair.generate(), KeyPair.generate(), dialect, jsontext.MAX_BYTES)
-        self.sender = replace(self.sender, only_a2a=bool(facts and facts.task_wires == [V0_4]))
+        only_a2a = bool(facts and facts.task_wires == [V0_4])
+        key, node = KeyPair.generate(), KeyPair.generate()
+        self.sender = Sender(key, node, dialect, jsontext.MAX_BYTES, only_a2a=only_a2a)
         self.closed = asyncio.Event()
         self.closed.set()
         self._target = target
@@ -58,7 +59,7 @@ class Live(Transport):
         if self._session is None:
             self._session = await self._take_keys()
         else:
-            await self._disconnect()
+            await self._access.__aexit__()
         self._access = Access(self._session, NoTap(self._target.patience))
         self._link = link = await self._access.connect("console")
         self.sender = replace(self.sender, max_payload=link.server.max_payload)
@@ -115,7 +116,7 @@ class Live(Transport):
             with suppress(WireError):
                 if self._held and not self.closed.is_set():
                     await self._link.barrier(within=1)
-            await self._disconnect()
+            await self._access.__aexit__()
             return not self._held or await self._remove_all(self._session)
 
     async def _remove_all(self, session: Session) -> bool:
@@ -132,9 +133,6 @@ class Live(Transport):
         for problem in cleaned.failed:
             self._note(f"not removed: {problem}; {_LATER}")
         return not cleaned.failed
-
-    async def _disconnect(self) -> None:
-        await self._access.__aexit__()
 
     async def _take_keys(self) -> Session:
         session, key = Session(self._target), self.sender.key

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from meshwatch.console.compose import Outgoing, Sender
@@ -18,6 +19,7 @@ from meshwatch.wire.link import Delivery
 
 DEFAULT_MAX_PAYLOAD = 1024 * 1024
 """What a broker carries unless it is set up otherwise."""
+_REFUSAL = "a simulated refusal"
 
 Frames = Iterator[tuple[str, Json]]
 
@@ -25,8 +27,9 @@ Frames = Iterator[tuple[str, Json]]
 class Scripted(Transport):
     simulated = True
 
-    def __init__(self, dialect: Dialect) -> None:
-        self.sender = Sender(KeyPair.generate(), KeyPair.generate(), dialect, DEFAULT_MAX_PAYLOAD)
+    def __init__(self, stand_in: Sender) -> None:
+        """`stand_in` is the live transport's sender before it has connected or leased a key."""
+        self.sender = replace(stand_in, key=KeyPair.generate(), max_payload=DEFAULT_MAX_PAYLOAD)
         self.closed = asyncio.Event()
         self.script = Script()
         self._stand_in = KeyPair.generate()
@@ -87,17 +90,21 @@ class Scripted(Transport):
             yield from self._followed
         elif frames.member(request, "method"):
             yield from self._as_a2a_agent(request, reply)
-        elif error := self._error():
+        elif error := self._error(self.sender.dialect):
             yield reply, self._frame(request, {"status": "failed"}, error=error)
         elif message.agent:
             yield from self._as_agent(request, reply)
         else:
             yield reply, self._frame(request, self._fixture_or(self._as_service(message)))
 
-    def _error(self) -> Json | None:
-        codes = {"error": self.script.detail, "unsupported": self.sender.dialect.not_offered}
-        code = codes.get(self.script.kind)
-        return ProtocolError(code, "a simulated refusal").error if code else None
+    def _error(self, dialect: Dialect) -> Json | None:
+        codes = {"error": self.script.detail, "unsupported": dialect.not_offered}
+        if not (code := codes.get(self.script.kind)):
+            return None
+        a2a_names = {it.upper(): it for it in frames.ERRORS} if dialect is V0_4 else {}
+        if name := a2a_names.get(code.upper()):
+            return frames.error(name, _REFUSAL).error
+        return ProtocolError(code, _REFUSAL).error
 
     def _as_service(self, message: Outgoing) -> Json:
         if registers(message.subject):
@@ -124,13 +131,8 @@ class Scripted(Transport):
 
     def _as_a2a_agent(self, request: Json, reply: str) -> Frames:
         key, method = self._stand_in, frames.member(request, "method")
-        code = {"error": self.script.detail, "unsupported": V0_4.not_offered}.get(self.script.kind)
-        if code:
-            named = {name.upper(): name for name in frames.ERRORS}.get(code.upper())
-            refusal = (frames.error if named else ProtocolError)(
-                named or code, "a simulated refusal"
-            )
-            yield reply, envelope.answer(request, key, V0_4, error=refusal.error)
+        if error := self._error(V0_4):
+            yield reply, envelope.answer(request, key, V0_4, error=error)
             return
         asked = frames.member(request, "params", "id")
         task = {"id": asked or envelope.new_id(), "contextId": envelope.new_id()}
@@ -147,22 +149,17 @@ class Scripted(Transport):
             yield first
             return
         state = objects.CANCELED if method == "CancelTask" else objects.COMPLETED
-        result = (
-            objects.page([], {})
-            if method == "ListTasks"
-            else task | {"status": objects.status(state)}
-        )
+        task |= {"status": objects.status(state)}
         if method == "SendMessage":
             yield reply, envelope.answer(request, key, V0_4, payload=V0_4.accept_payload())
             output = self._fixture_or({"ok": V0_4.input_of(request)})
-            yield (
-                reply,
-                frames.answer(request, key, {"message": objects.message(output, "ROLE_AGENT")}),
-            )
+            said = objects.message(output, "ROLE_AGENT")
+            yield reply, frames.answer(request, key, {"message": said})
         elif method in ("GetTask", "CancelTask", "ListTasks") or self.script.kind == "fixture":
+            result = objects.page([], {}) if method == "ListTasks" else task
             yield reply, frames.answer(request, key, self._fixture_or(result))
         else:
-            refusal = frames.error("UnsupportedOperationError", "a simulated refusal")
+            refusal = frames.error("UnsupportedOperationError", _REFUSAL)
             yield reply, envelope.answer(request, key, V0_4, error=refusal.error)
 
     def _streaming(self, request: Json, reply: str) -> Frames:
@@ -172,10 +169,8 @@ class Scripted(Transport):
         written = [payloads.chunk(index, data) for index, data in enumerate(chunks)]
         for chunk in (*written, payloads.final_chunk(len(written))):
             yield subjects.task_stream(task), self._frame(request, chunk, task_id=task)
-        yield (
-            subjects.task_update(task),
-            self._frame(request, {"status": "completed"}, task_id=task),
-        )
+        done = self._frame(request, {"status": "completed"}, task_id=task)
+        yield subjects.task_update(task), done
 
     def _frame(self, request: Json, payload: Any, **members: Any) -> Json:
         dialect = self.sender.dialect

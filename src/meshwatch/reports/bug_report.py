@@ -75,11 +75,8 @@ class _Writer:
         about = [it for it in self._result.messages if step is None or it.seq in step.messages]
         about = [it for it in about if not it.incidental] or about
         shown = about[:-_LAST_MESSAGES][:_FIRST_MESSAGES] + about[-_LAST_MESSAGES:]
-        mentioned = (
-            set(re.findall(r"\w+", " ".join(re.findall("`(.*?)`", step.finding))))
-            if step
-            else set()
-        )
+        quoted = re.findall("`(.*?)`", step.finding) if step else []
+        mentioned = set(re.findall(r"\w+", " ".join(quoted)))
         if shown:
             yield f"**Messages** ({len(shown)} of the run's {len(self._result.messages)})"
             yield fenced("\n\n".join(self._message(it, mentioned) for it in shown))

@@ -20,8 +20,11 @@ class Section:
 
 
 def as_text(sections: Sequence[Section]) -> str:
-    blocks = ([it.title, *(f"  {line}" for line in (*it.lines, *_aligned(it)))] for it in sections)
-    return "\n\n".join("\n".join(map(printable, block)) for block in blocks)
+    def block(it: Section) -> str:
+        lines = (f"  {line}" for line in (*it.lines, *aligned(it.header, it.rows)))
+        return "\n".join(map(printable, [it.title, *lines]))
+
+    return "\n\n".join(map(block, sections))
 
 
 def as_markdown(sections: Sequence[Section]) -> str:
@@ -59,8 +62,9 @@ def milliseconds(ms: float | None) -> str:
     return "-" if ms is None else f"{ms:,.0f} ms" if ms >= 10 else f"{ms:.1f} ms"
 
 
-def _aligned(section: Section) -> Iterator[str]:
-    rows = [[printable(cell) for cell in row] for row in (section.header, *section.rows)]
+def aligned(header: Sequence[str], body: Sequence[Sequence[str]]) -> Iterator[str]:
+    """A table's lines. Without a body there are none."""
+    rows = [[printable(cell) for cell in row] for row in (header, *body)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows if section.rows else ():
+    for row in rows if body else ():
         yield "  ".join(map(str.ljust, row, widths)).rstrip()

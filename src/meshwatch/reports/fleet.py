@@ -3,12 +3,11 @@
 from meshwatch.model.fleet import ENOUGH_TASKS, Fleet, FleetAgent
 from meshwatch.protocol.instants import instant
 from meshwatch.protocol.jsontext import Json
+from meshwatch.reports.document import aligned
 
 
 def fleet_table(fleet: Fleet) -> str:
-    rows = [("AGENT", "VERSION", "NODE", "STATE"), *map(_row, fleet.agents)]
-    widths = [max(len(row[column]) for row in rows) for column in range(3)]
-    lines = ["  ".join([*map(str.ljust, row, widths), row[3]]) for row in rows]
+    lines = aligned(("AGENT", "VERSION", "NODE", "STATE"), [_row(it) for it in fleet.agents])
     return "\n".join([*([*lines, ""] if fleet.agents else ()), str(fleet), *fleet.unseen])
 
 
@@ -50,9 +49,5 @@ def describe_tasks(fleet: Fleet) -> str:
 
 def _row(agent: FleetAgent) -> tuple[str, str, str, str]:
     answer = {None: "", True: ", answers", False: ", does not answer"}[agent.answers]
-    return (
-        agent.name,
-        agent.versions or "-",
-        f"{agent.node[:8]}…" if agent.node else "-",
-        agent.state + answer,
-    )
+    node = f"{agent.node[:8]}…" if agent.node else "-"
+    return agent.name, agent.versions or "-", node, agent.state + answer

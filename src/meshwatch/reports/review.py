@@ -162,11 +162,9 @@ def episode_json(it: Episode) -> Json:
 
 def part_name(incident: Episode) -> str:
     part = part_named(incident.name)
-    return (
-        {"credential": "our credential"}.get(incident.name, incident.name)
-        if part == OTHER
-        else part
-    )
+    if part != OTHER:
+        return part
+    return "our credential" if incident.name == "credential" else incident.name
 
 
 def _times_json(stretch: Stretch) -> Json:

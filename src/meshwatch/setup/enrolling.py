@@ -94,10 +94,7 @@ def control_line_advice(credential: Credential, pool: Pool, *, admitted: bool) -
 
 
 async def withdraw(
-    admin: AdminApi,
-    files: Enrolment,
-    pool: Pool,
-    on_removed: Callable[[int], None] = lambda count: None,
+    admin: AdminApi, files: Enrolment, pool: Pool, on_removed: Callable[[int], None]
 ) -> str | None:
     """Remove the pool from the mesh, and only then from here. Safe to repeat.
 

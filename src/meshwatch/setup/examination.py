@@ -225,11 +225,8 @@ async def _try_door(access: Access, found: Examination) -> None:
         found.note("HTTP", False, str(error))
         found.unmet[needs.API] = "the mesh's HTTP address does not answer"
     else:
-        found.note(
-            "HTTP",
-            response.status < 500,
-            f"{access.api} answers {response.status} for its capabilities",
-        )
+        text = f"{access.api} answers {response.status} for its capabilities"
+        found.note("HTTP", response.status < 500, text)
 
 
 def _read_baseline(session: Session, found: Examination) -> None:

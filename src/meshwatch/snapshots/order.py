@@ -1,7 +1,6 @@
 """Where order is promised, and one way of writing a history down whatever the interleaving."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -31,17 +30,12 @@ def lane_of(entry: Json) -> Lane:
     return Lane(entry["link"], "nats", inbound, str(dig(entry, "body", "from")), str(answers))
 
 
-def lanes_of(entries: Iterable[Json]) -> dict[Lane, list[Json]]:
-    lanes: defaultdict[Lane, list[Json]] = defaultdict(list)
-    for entry in entries:
-        lanes[lane_of(entry)].append(entry)
-    return dict(lanes)
-
-
 def written_form(entries: Iterable[Json]) -> list[Json]:
     """Link by link, each request followed by its answers, and numbered from the top."""
-    waiting, names = lanes_of(entries), Names()
-    written: list[Json] = []
+    names, written = Names(), list[Json]()
+    waiting: dict[Lane, list[Json]] = {}
+    for each in entries:
+        waiting.setdefault(lane_of(each), []).append(each)
 
     def rank(lane: Lane) -> tuple[object, ...]:
         text = json.dumps(waiting[lane])
