@@ -69,7 +69,7 @@ def ending_of(method, answers):
     call = call_for(Outgoing(subjects.inbox(AGENT.public), request), AGENT.public, V0_3, 1)
     for answer in answers(request):
         if call.owns(subjects.task_update("t1"), answer):
-            call.hear(answer)
+            call.on_message(answer)
     return call.outcome(5).ending
 
 

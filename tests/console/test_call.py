@@ -33,5 +33,5 @@ def test_a_signed_message_is_a_success_only_if_it_is_a_sound_answer_to_this_call
     call = PendingCall(Outgoing(subjects.inbox(AGENT.public), request), AGENT.public, V0_3, 1)
     answer = envelope.answer(request, AGENT, **members)
     assert call.owns(call.reply, answer)
-    call.hear(answer)
+    call.on_message(answer)
     assert call.outcome(5).ending is ending

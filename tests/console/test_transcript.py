@@ -1,10 +1,10 @@
-from meshwatch.console.lines import Passing
+from meshwatch.console.lines import RawMessage
 from meshwatch.console.transcript import MAX_BYTES, MAX_LINES, Transcript
 from meshwatch.protocol.dialect import V0_3
 
 
 def arrival(data):
-    return Passing(0.0, "in", "a.b", data, V0_3, simulated=False)
+    return RawMessage(0.0, "in", "a.b", data, V0_3, simulated=False)
 
 
 async def test_it_keeps_the_newest_and_counts_the_rest():

@@ -8,7 +8,7 @@ from meshwatch.model.facts import Phase, PhaseBegan, RolloutPlan, StoredFact
 from meshwatch.model.headroom import Headroom, Resource
 from meshwatch.model.target import Target
 from meshwatch.model.timeline import Marker
-from meshwatch.service.notifications.announcer import Announcer, Told
+from meshwatch.service.notifications.announcer import Announced, Announcer
 from meshwatch.service.notifications.notification import Notification, Occasion
 from meshwatch.verdict.decision import STARTING, Decision, Reason, Verdict, hold
 
@@ -23,11 +23,11 @@ MINUTE, HOUR = 60, 3600
 class Scene:
     def __init__(self):
         self.now, self.facts, self.sent = 1_800_000_000.0, [], []
-        self.announcer = Announcer(Told(self.now), settle=60)
+        self.announcer = Announcer(Announced(self.now), settle=60)
         self.stands(PROCEED)
 
     def stands(self, verdict, seconds=5):
-        self.announcer.take(events.VerdictChanged(verdict))
+        self.announcer.on_event(events.VerdictChanged(verdict))
         for _ in range(seconds // 5):
             self.now += 5
             self.sent += self.announcer.poll(verdict, self.now)
@@ -37,7 +37,7 @@ class Scene:
             self.now += 0.01
             self.facts.append(StoredFact(fact, len(self.facts), at=self.now))
             if heard:
-                self.announcer.take(events.FactStored(self.facts[-1]))
+                self.announcer.on_event(events.FactStored(self.facts[-1]))
 
     def mark(self, **how):
         self.store(Marker(self.now, "undone"), **how)
@@ -52,10 +52,10 @@ class Scene:
 
     def restart(self, told=None):
         self.announcer = Announcer(told or self.announcer.told, settle=60)
-        self.announcer.take(events.Started(Target().info))
+        self.announcer.on_event(events.Started(Target().info))
         self.sent += self.announcer.poll(STARTING, self.now)
         for entry in self.facts:
-            self.announcer.take(events.FactStored(entry))
+            self.announcer.on_event(events.FactStored(entry))
         self.stands(STARTING, 30)
 
     def news(self):
@@ -175,7 +175,7 @@ def test_a_restart_repeats_nothing_and_tells_what_happened_meanwhile(scene):
 def test_a_first_start_tells_what_stands_and_no_earlier_rollout(scene):
     scene.deploy(heard=False)
     scene.decide(ROLL_BACK, heard=False)
-    scene.restart(Told(scene.now + 1))
+    scene.restart(Announced(scene.now + 1))
     scene.stands(ROLL_BACK)
     assert scene.news() == ["began ROLL BACK"]
 
@@ -183,7 +183,7 @@ def test_a_first_start_tells_what_stands_and_no_earlier_rollout(scene):
 def test_a_warning_is_told_daily_and_only_a_good_look_clears_it(scene):
     def measured(low, seconds):
         left = Headroom(Resource.CERTIFICATE, "tls://a", low, "it expires", "renew it")
-        scene.announcer.take(events.HeadroomMeasured((left,)))
+        scene.announcer.on_event(events.HeadroomMeasured((left,)))
         scene.stands(PROCEED, seconds)
         return scene.news()
 

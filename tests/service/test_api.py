@@ -33,7 +33,7 @@ from meshwatch.service.certificate import ServedCertificate
 from meshwatch.service.client import RemoteWatcher, list_targets
 from meshwatch.service.exchange import Call, Exchange
 from meshwatch.service.guard import Guard, Refusal, Role
-from meshwatch.service.keeping import keep_watching
+from meshwatch.service.supervisor import keep_watching
 from meshwatch.store import places
 from meshwatch.store.attachment import Advert, Attachment
 from meshwatch.verdict.decision import Decision
@@ -169,10 +169,10 @@ def test_a_flood_is_refused_and_uses_up_nobody_elses_share(monkeypatch):
             return refusal.status
         return 200
 
-    for role, usual in ((Role.STRANGER, 401), (Role.READER, 200)):
+    for role, usual in ((Role.ANONYMOUS, 401), (Role.READER, 200)):
         statuses = [status(role) for _ in range(2 * guard.BURST)]
         assert statuses.count(usual) == pytest.approx(guard.BURST, abs=1) and statuses[-1] == 429
-        assert status(Role.OPERATOR) == status(Role.STRANGER, Role.STRANGER) == 200
+        assert status(Role.OPERATOR) == status(Role.ANONYMOUS, Role.ANONYMOUS) == 200
     now[0] += 1
     assert status(Role.READER) == 200
 
@@ -329,7 +329,7 @@ async def test_a_client_has_vanished_only_if_it_could_have_called(state, tmp_pat
     monkeypatch.setattr(judge_child, "_PROBE_SECONDS", 0.1)
     monkeypatch.setattr(judge_child, "_WATCHER_AWAY_SECONDS", 90 if state == "answering" else 0.5)
     target, exchange, interrupts = Target("prod"), Exchange(tmp_path / "exchange"), []
-    exchange.pass_on(Call(Request("rollout", Wishes("x", Selection(), 5), LoopOptions())))
+    exchange.write_call(Call(Request("rollout", Wishes("x", Selection(), 5), LoopOptions())))
     caller = judge_child.AttachedCaller(exchange, target)
     async with AsyncExitStack() as stack:
         # A suspended watcher keeps its advert and its port, and answers nothing there.

@@ -18,7 +18,7 @@ from meshwatch.model.errors import InputError
 from meshwatch.model.target import Target
 from meshwatch.rollout.plan import Wishes
 from meshwatch.rollout.request import Request
-from meshwatch.service import api, judges, keeping
+from meshwatch.service import api, judges, supervisor
 from meshwatch.service.api import Served
 from meshwatch.service.exchange import Call, Exchange
 from meshwatch.service.feed import Feed
@@ -43,7 +43,7 @@ class Scripted:
         self.feed._watcher = self
 
     def says(self, *batch):
-        self.feed._take(batch)
+        self.feed._publish(batch)
 
     def tick(self):
         self.now += 1
@@ -172,7 +172,7 @@ def test_a_restart_takes_up_each_open_deploy_though_no_client_calls(idle_judges,
     it, started = idle_judges
     for number, deploying in enumerate((False, True, True)):
         exchange = Exchange.within(tmp_path / "requests", f"{number:012x}")
-        exchange.pass_on(call(number, deploying=deploying))
+        exchange.write_call(call(number, deploying=deploying))
     exchange.finish(0)
     it.resume()
     assert started == [f"{1:012x}"]
@@ -180,11 +180,11 @@ def test_a_restart_takes_up_each_open_deploy_though_no_client_calls(idle_judges,
 
 async def test_a_judge_whose_folder_was_removed_ends_at_once(tmp_path):
     exchange, interrupts = Exchange(tmp_path / "exchange"), []
-    exchange.pass_on(call(1))
+    exchange.write_call(call(1))
     with exchange.lock.open("ab"):
         caller = judge_child.AttachedCaller(Exchange(exchange.folder), Target("prod"))
         shutil.rmtree(exchange.folder)
-        exchange.pass_on(call(1))
+        exchange.write_call(call(1))
         exchange.lock.touch()
         with caller.listening(lambda: interrupts.append(1)):
             assert "was removed" in (await caller.deploy()).failure
@@ -215,7 +215,7 @@ async def test_a_watcher_that_hangs_is_started_again(monkeypatch):
         said.append(why)
         stopping.set()
 
-    monkeypatch.setattr(keeping, "TURN_SECONDS", 0.01)
+    monkeypatch.setattr(supervisor, "CHECK_SECONDS", 0.01)
     said, stopping = [], asyncio.Event()
-    await keeping.keep_watching(Feed(Target("prod")), Hung, stopping, failed)
+    await supervisor.keep_watching(Feed(Target("prod")), Hung, stopping, failed)
     assert said == ["prod is not being watched: it had stopped answering; trying again in 1 s"]

@@ -9,7 +9,7 @@ from meshwatch.model.errors import InputError
 from meshwatch.model.target import Target, read_setting
 from meshwatch.model.text import Secret
 from meshwatch.service.notifications import notifier as notifier_module
-from meshwatch.service.notifications.announcer import Told
+from meshwatch.service.notifications.announcer import Announced
 from meshwatch.service.notifications.notification import Notification, Occasion
 from meshwatch.service.notifications.outbox import MOST_WAITING, Outbox
 from meshwatch.store import places
@@ -115,7 +115,7 @@ async def test_two_watchers_do_not_share_an_outbox(chat):
 def test_a_full_outbox_drops_its_reminders_first():
     occasions = [Occasion.BEGAN, *[Occasion.REMINDER] * MOST_WAITING, Occasion.CLEARED]
     news = [Notification(it, 0, "HOLD", "outage", "") for it in occasions]
-    kept = [it.notification for it in Outbox(1, Told(0)).with_news(Told(0), news).letters]
+    kept = [it.notification for it in Outbox(1, Announced(0)).with_news(Announced(0), news).letters]
     assert (len(kept), kept[0], kept[-1]) == (MOST_WAITING, news[0], news[-1])
 
 

@@ -85,11 +85,11 @@ class AdapterAgent(Agent):
         return self.client.build_request(entry["from"], CHAT, said)
 
     async def accept(self, call: Call) -> None:
-        if self.command is not None:  # An attended inbox is about to run nothing (§6.4a).
+        if self.command is not None:  # In inbox mode no handler is about to run (§6.4a).
             await super().accept(call)
 
     def destination(self, call: Call) -> str | None:
-        """The queued acknowledgement rides the reply subject in every dialect."""
+        """In every dialect, the acknowledgement of a queued message goes to the reply subject."""
         if self.command is None and call.offering == CHAT and not call.asks_for("stream"):
             return call.reply if call.reply.startswith("_INBOX.") else None
         return super().destination(call)

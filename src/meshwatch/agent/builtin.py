@@ -104,7 +104,7 @@ class Agent:
             raise NotRegistered(answer)
 
     async def guard(self) -> bool:
-        """Admission refuses by silence."""
+        """Ask admission to guard the inbox. A refusal comes as no answer at all."""
         try:
             answer = await self.client.call(subjects.GUARD, {})
         except Silence:
@@ -161,7 +161,7 @@ class Agent:
             await self.serve(call)
 
     def open(self, data: bytes) -> Json | None:
-        """The envelope, or None for one that is dropped without a word."""
+        """The envelope, or None if it is malformed or forged, and so gets no answer."""
         try:
             return envelope.read_verified(data, self.client.dialect)
         except ProtocolError:
@@ -217,7 +217,7 @@ class Agent:
         return True
 
     async def cancel(self, call: Call) -> None:
-        """Its 0.3 tasks are streams, which it does not keep, so it knows none to cancel."""
+        """Always refuses: its only 0.3 tasks are streams, of which it keeps no record."""
         cancel.Cancel.read(call.input)
         raise ProtocolError("TASK_NOT_FOUND", "this agent has no such task")
 

@@ -34,7 +34,7 @@ class Call:
 
     @property
     def is_a2a(self) -> bool:
-        """The channel's own requests, such as the probe, keep their old payload on wire 0.4."""
+        """Not for built-in requests such as the probe, which keep their old payload on wire 0.4."""
         payload = self.envelope.get("payload")
         return V0_4.wrote(self.envelope) and not any(dig(payload, it) for it in OFFERING_MEMBERS)
 

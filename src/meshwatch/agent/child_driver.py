@@ -17,8 +17,8 @@ from meshwatch.wire.tap import Tap
 
 MAX_LINES = 5000
 START_SECONDS = 15
-# Registering holds several exchanges, and a refused guard is a wait on silence.
-PATIENCES_A_COMMAND = 3
+# Registering takes several exchanges, and a refused guard is only known by its timeout.
+WAITS_PER_COMMAND = 3
 _EXIT_SECONDS = 3
 _TAIL_CHARACTERS = 300
 
@@ -59,7 +59,7 @@ class ChildDriver(Driver):
 
     async def command(self, name: str, members: Json) -> Json:
         number = self._send(name, members)
-        what, seconds = f"the agent's reply to `{name}`", PATIENCES_A_COMMAND * self._tap.patience
+        what, seconds = f"the agent's reply to `{name}`", WAITS_PER_COMMAND * self._tap.patience
         reply = await self._wait_for(what, seconds, ev="reply", id=number)
         if reply.get("ok") is True:
             return reply
@@ -98,7 +98,7 @@ class ChildDriver(Driver):
                 await self.until(found)
         except Silence as silence:
             # A hung program has broken no rule of the protocol, so there is no verdict.
-            raise WireError(f"{silence}{self._last_words()}", "agent") from None
+            raise WireError(f"{silence}{self._output_tail()}", "agent") from None
         return found()
 
     async def _watch(self) -> None:
@@ -118,7 +118,7 @@ class ChildDriver(Driver):
         code = self._process.returncode
         fate = "closed its output" if code is None else f"exited with status {code}"
         if not self._closing:
-            self.give_up(WireError(f"the agent {fate}{self._last_words()}", "agent"))
+            self.give_up(WireError(f"the agent {fate}{self._output_tail()}", "agent"))
 
     async def _read(self, stream: asyncio.StreamReader, *, reports: bool) -> None:
         limits = f"{MAX_LINES} lines or {outside.MAX_OUTPUT_BYTES} bytes"
@@ -141,5 +141,5 @@ class ChildDriver(Driver):
             words = self._tap.scrub(line.decode(errors="replace"))
             self._tail = f"{self._tail} {words}"[-_TAIL_CHARACTERS:]
 
-    def _last_words(self) -> str:
+    def _output_tail(self) -> str:
         return f"; its last words: {brief(self._tail.strip())}" if self._tail else ""

@@ -30,7 +30,7 @@ class Answer:
 
 class Client:
     def __init__(self, link: Link, key: KeyPair, dialect: Dialect, role: str = "") -> None:
-        """A failed step calls the key by its `role`."""
+        """`role` is the name that a failure's text gives this key."""
         if role:
             link.tap.name_key(key.public, role)
         self.link = link
@@ -63,7 +63,7 @@ class Client:
         return await self.exchange(subject, self.build(kind, payload, **members))
 
     async def exchange(self, subject: str, request: Json, spelled: bytes | None = None) -> Json:
-        """Like `call`, for a ready envelope, which may be malformed. `spelled` gives its bytes."""
+        """Like `call`, for a ready envelope, which may be malformed. `spelled` is sent if given."""
         part = subjects.service_of(subject) or subject.split(".")[1]
         data = spelled or encode(request)
         delivery = await self.link.request(subject, data, part=part, lingers=True)

@@ -41,7 +41,7 @@ class Commands:
         await self._agent.subscribe(pattern, heard)
 
     async def serve_stream(self, skill: str) -> None:
-        self._agent.streams[skill] = self._recite
+        self._agent.streams[skill] = self._stream_chunks
 
     async def read_stream(self, to: str, skill: str, input: Any) -> None:
         self._agent.spawn(self._read(to, skill, input))
@@ -56,7 +56,7 @@ class Commands:
         self._handled(call)
         return {"ok": call.input}
 
-    async def _recite(self, call: Call) -> AsyncIterator[Any]:
+    async def _stream_chunks(self, call: Call) -> AsyncIterator[Any]:
         self._handled(call)
         chunks = dig(call.input, "chunks")
         for data in list_in(chunks):

@@ -1,4 +1,4 @@
-"""The built-in agent as a driver: `python -m meshwatch.agent.driver`.
+"""The built-in agent as a program: `python -m meshwatch.agent.driver`.
 
 The line protocol is in docs/implementations.md#an-agent.
 """

@@ -1,4 +1,4 @@
-"""Commanding an agent, ours in this process or anyone's in another, and hearing its reports."""
+"""Drivers give an agent commands and collect its reports, be it built in or a child process."""
 
 import asyncio
 from abc import ABC, abstractmethod

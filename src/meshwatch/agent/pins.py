@@ -1,4 +1,4 @@
-"""What a resolver remembers from first sight: each handle's key and each authority's."""
+"""A resolver's pins (trust on first use): the key of each handle and of each authority."""
 
 from pathlib import Path
 

@@ -22,7 +22,7 @@ class Source(NamedTuple):
     target: TargetInfo
     answer: Callable[[Question[Any]], Any]
     verdict: Verdict | None = None
-    """A watcher's own, which knows more than its record: that its monitor hangs, for one."""
+    """A watcher's live verdict. Unlike its record, this shows that its monitor hangs."""
 
     def ask(self, question: Question[T]) -> T:
         return cast(T, self.answer(question))

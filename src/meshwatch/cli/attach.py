@@ -47,7 +47,7 @@ def _gather(given: dict[str, Any]) -> Attachment | None:
     where: TargetChoice = given["where"]
     elsewhere = where.lab or where.reference or "urls" in where.flags
     if flag is None and (elsewhere or not os.environ.get(_URL, "").strip()):
-        return None  # A flag that names a mesh outweighs the variable.
+        return None  # A flag that names a mesh overrides the variable.
     if elsewhere or where.flags:
         name = "--url, --lab or --reference" if elsewhere else f"--{next(iter(where.flags))}"
         raise click.UsageError(

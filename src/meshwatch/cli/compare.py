@@ -68,7 +68,7 @@ def command(
 
 
 def _side(given: str, watcher: Attachment | None) -> Side:
-    """A target's name outweighs a file's, so that a stray file cannot stand in for a mesh."""
+    """A target's name wins over a file's, so that a stray file cannot stand in for a mesh."""
     name, path = given.strip().lower(), Path(given)
     targets = {"lab": TargetChoice(lab=True), "reference": TargetChoice(reference=True)}
     targets |= {it: TargetChoice(it) for it in load_config().targets}

@@ -99,7 +99,7 @@ def command(
                 return
             pool = _chosen_pool(pool, tenant, size)
             if files.creds_path.exists() and not again:
-                _leave_alone(files, pool, size, quietly=export is not None)
+                _keep_enrolment(files, pool, size, quietly=export is not None)
             else:
                 asyncio.run(_enrol(target, files, pool, size or len(pool.keys) or USUAL_KEYS))
         except WireError as error:
@@ -124,7 +124,7 @@ def _chosen_pool(stored: Pool | None, tenant: str | None, size: int | None) -> P
     return pool
 
 
-def _leave_alone(files: Enrolment, pool: Pool, size: int | None, *, quietly: bool) -> None:
+def _keep_enrolment(files: Enrolment, pool: Pool, size: int | None, *, quietly: bool) -> None:
     try:
         ours = secrets.read_credential(files.creds_path).key.public in pool.issued
     except Unusable as error:

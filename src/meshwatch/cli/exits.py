@@ -22,16 +22,17 @@ EXITS = {Decision.PROCEED: Exit.OK, Decision.ROLL_BACK: Exit.RED, Decision.HOLD:
 def exit_of_run(results: Sequence[Result], *, ci: bool, strict: bool, updated: bool) -> Exit:
     if any(result.status is Status.NOT_VALIDATED for result in results):
         return Exit.RED
-    spoilt = any(result.cause in (Cause.STALLED, Cause.CLOCK) for result in results)
+    is_void = any(result.cause in (Cause.STALLED, Cause.CLOCK) for result in results)
     if updated:
-        return Exit.INCONCLUSIVE if spoilt else Exit.OK
+        return Exit.INCONCLUSIVE if is_void else Exit.OK
     if any(it.change is Change.REGRESSION if ci else it.status.is_red for it in results):
         return Exit.RED
-    return Exit.INCONCLUSIVE if spoilt or (strict and any(map(_inconclusive, results))) else Exit.OK
+    is_unclear = is_void or (strict and any(map(_inconclusive, results)))
+    return Exit.INCONCLUSIVE if is_unclear else Exit.OK
 
 
 def _inconclusive(result: Result) -> bool:
-    # A forbidden success that the baseline records is no news to `run`. A gate rolls back on it.
+    # `run` accepts a forbidden success that the baseline records, though a gate rolls back on it.
     recorded = result.expected is not None and result.expected.is_red
     causes = {failure.cause for failure in result.new_failures}
     new = result.is_new_red and not (recorded and causes == {Cause.FORBIDDEN})

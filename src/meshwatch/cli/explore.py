@@ -149,13 +149,13 @@ def _report(part: Explored, target: Target, *, replayed: bool, temporary: bool) 
         for line in finding.story:
             say(f"    {brief(line, 2000)}")
         if not replayed:
-            _hand_over(finding, target, temporary=temporary)
+            _save_finding(finding, target, temporary=temporary)
     if result.status is Status.FAIL and result.counts:
         with suppress(InputError), closing(History(history_path(target))) as history:
             history.add([(Run.of(result), result)])  # So that the view shows its envelopes.
 
 
-def _hand_over(finding: Finding, target: Target, *, temporary: bool) -> None:
+def _save_finding(finding: Finding, target: Target, *, temporary: bool) -> None:
     path = finding_path(target, finding)
     if temporary:  # The lab's own folder goes with it.
         path = places.target_dir(target) / path.name

@@ -57,7 +57,7 @@ gate_options = stacked(
 )
 
 
-def _filled(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
+def _not_blank(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
     """An unset variable in a pipeline must not turn the option off."""
     if text is not None and not text.strip():
         raise click.BadParameter("it is empty")
@@ -67,14 +67,14 @@ def _filled(ctx: click.Context, param: click.Parameter, text: str | None) -> str
 after_option = click.option(
     "--after",
     metavar="NAME",
-    callback=_filled,
+    callback=_not_blank,
     help="Judge the deploy that `mark --before NAME` began. Holds unless that is on record.",
 )
 version_option = click.option(
     "--expect-version",
     "version",
     metavar="V",
-    callback=_filled,
+    callback=_not_blank,
     help="Hold until the server, or every broker, answers as this version.",
 )
 format_option = click.option(
@@ -93,7 +93,7 @@ def narrator(verbose: bool) -> Callable[[Event], None]:
 
 
 def say_what_was_cleared(target: Target) -> None:
-    """By the marker that was just dropped."""
+    """Say which verdict, if any, was cleared by the marker that was just dropped."""
     expectations = Expectations()
     with suppress(InputError):
         expectations = load_baseline(target).expectations

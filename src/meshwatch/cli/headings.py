@@ -29,7 +29,7 @@ _IN_BRIEF = {
 }
 _FEW_OPTIONS = 12
 _RANGE = re.compile(r"  \[[\dx<>=]+\]$|; [\dx<>=]+(?=\]$)")
-"""A number's limits, which its error gives if they matter."""
+"""Click's note of a number's limits. Help leaves it out, as the error message gives them."""
 
 
 def write_commands(formatter: click.HelpFormatter, commands: Mapping[str, str]) -> None:

@@ -73,11 +73,11 @@ def command(
     if form == "json":
         say_json({"schema": SCHEMA, "target": dump(record.target)} | _as_json(found))
         return
-    runs, markers, episodes = found.runs, found.markers, _worth_a_line(found, only, reds)
+    runs, markers, episodes = found.runs, found.markers, _episode_lines(found, only, reds)
     if since is None:
         episodes = []
         markers = tuple(it for it in markers if not found.has_older or it.after_run >= runs[0].id)
-    # The last few seconds' passes would push the span's story off the screen.
+    # With --since, a page of routine passes would push the incidents off the screen.
     if crowded := found.has_older and since is not None and not (only or reds or limit):
         runs = ()
     stored: list[Run | Marker] = [*runs, *markers]
@@ -124,17 +124,17 @@ def _as_json(found: TimelinePage) -> Json:
     }
 
 
-def _worth_a_line(
+def _episode_lines(
     found: TimelinePage, only: tuple[str, ...], reds: bool
 ) -> list[tuple[float, str]]:
-    """Whoever asks for certain runs wants no more beside them than those checks' incidents."""
+    """With --only or --reds, only the incidents of the listed checks are shown."""
     episodes = found.episodes
     if only or reds:
         episodes = tuple(it for it in episodes if found.tallies.keys() & it.checks)
-    return [(it.start, printable(line)) for it in episodes for line in _told(it)]
+    return [(it.start, printable(line)) for it in episodes for line in _describe(it)]
 
 
-def _told(it: Episode) -> Iterator[str]:
+def _describe(it: Episode) -> Iterator[str]:
     lasted = "at least " * (not it.over) + length(it.seconds)
     if it.topic is Topic.UNWATCHED:
         yield f"nobody watched for {length(it.seconds)}"

@@ -38,7 +38,7 @@ _WATCHER_AWAY_SECONDS = 900.0
 
 
 def judges_for(target: Target, selection: Selection, loop: LoopOptions) -> Judges:
-    """They get the target as it is here, whatever becomes of the config meanwhile."""
+    """Each judge gets this target's settings, even if config.toml changes meanwhile."""
     settings = {name: getattr(target, name) for name in SETTINGS}
     files = [it for it in settings.values() if isinstance(it, Path)]
 

@@ -44,7 +44,7 @@ class Caller:
     may_resume = False
     """An earlier process may have begun this very rollout."""
     has_deployed = False
-    """It had begun its deploy before this process was started."""
+    """Whether its deploy began under an earlier process, from which this one takes over."""
 
     def __init__(self, command: DeployCommand | None = None) -> None:
         self._command = command
@@ -64,7 +64,7 @@ class Caller:
 
 
 def judge_here(request: Request, target: Target, caller: Caller) -> None:
-    """Exits with the verdict, but for a `mark --before` that has marked."""
+    """Exits with the verdict's code. Only a successful `mark --before` returns."""
     wishes, began = request.wishes, time.monotonic()
     if request.kind == "gate" and not wishes.name:
         if not (name := None if target.source == "lab" else name_awaiting_gate(target)):
@@ -101,29 +101,27 @@ def judge_on_watcher(
 ) -> None:
     """As `judge_here`. Where the watcher gives no verdict, it is a HOLD."""
     from meshwatch.service.client import RemoteWatcher
-    from meshwatch.service.following import Following
+    from meshwatch.service.judge_client import JudgeClient
 
     if request.loop.discover_nodes:
         raise click.UsageError("--discover-nodes does not go with a watcher; start that with it")
     context, began = click.get_current_context(), time.monotonic()
     given = (it for it in context.params if _was_given(context, it))
-    following = Following(
+    client = JudgeClient(
         RemoteWatcher(attachment, target),
         replace(request, given=tuple(given)),
         lambda text: warn(printable(text, lines=True)),
     )
 
     async def follow() -> tuple[int | None, str]:
-        with caller.listening(following.interrupt):
-            reply = await following.until_judged(
-                caller.deploy if request.kind == "rollout" else None
-            )
+        with caller.listening(client.interrupt):
+            reply = await client.until_judged(caller.deploy if request.kind == "rollout" else None)
         return reply.exit, reply.report
 
     try:
         code, report = asyncio.run(follow())
     except Unanswered as error:
-        verdict = unheard(str(error), deployed=following.call.deploying)
+        verdict = unheard(str(error), deployed=client.call.deploying)
         warn(verdict.advice)
         report_gate(Board.empty(target or ""), verdict, request.form, time.monotonic() - began)
     if report:

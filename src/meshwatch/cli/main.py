@@ -110,7 +110,7 @@ class LazyCommands(click.Group):
         ):
             args = ["view", *args]
         if args[:1] == ["view"]:
-            gc.disable()  # Until the first paint: collecting as modules load costs a tenth of it.
+            gc.disable()  # Until the first paint: collecting during imports delays that by 10%.
         return super().parse_args(ctx, args)
 
     def resolve_command(

@@ -9,7 +9,7 @@ import click
 
 Command = Callable[..., Any]
 
-_LARGEST = 1e9  # As good as endless, and it can still be stored.
+_LARGEST = 1e9  # In effect infinite, but unlike infinity it can be stored.
 
 
 class Factor(click.FloatRange):

@@ -87,7 +87,7 @@ def command(
             raise InputError(
                 f"--ci needs a baseline, and {baseline.path} has none; record one with --update"
             )
-        gc.set_threshold(10_000)  # Saves a twentieth of one sweep. A loop would pay in memory.
+        gc.set_threshold(10_000)  # A sweep gets 5% faster. A loop would use too much memory.
         sweep.run()
     say(REPORTS[form](target, sweep.survey, sweep.results, sweep.duration_ms))
     if problem := sweep.monitor.session.clock.problem:

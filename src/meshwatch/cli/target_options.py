@@ -76,7 +76,7 @@ class TargetChoice:
     def opened(self, checks: Sequence[CheckInfo] | None = None) -> Iterator[Target]:
         """The target, with its lab running. There may be none only if `checks` need none."""
         targets.refuse_oversize_files(self.resolve())
-        if checks is None:  # A command that runs checks sees to its credential itself.
+        if checks is None:  # A command that runs checks fetches its credential itself.
             _get_first_credential(self.resolve())
         if self.lab:
             with self.start_lab() as lab:

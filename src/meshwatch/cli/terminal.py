@@ -21,7 +21,7 @@ from meshwatch.wire.inherited import adjust_process, is_ignored
 DEBUG = "MESHWATCH_DEBUG"
 
 
-class _PatientFile(io.FileIO):
+class _BlockingFile(io.FileIO):
     """Waits for room, even if a program that shares the stream has made it non-blocking."""
 
     def write(self, data: Any) -> int:
@@ -33,11 +33,11 @@ class _PatientFile(io.FileIO):
 
 
 def prepare_process() -> None:
-    """Make the standard streams take any text and carry only ours, and ask for descriptors."""
-    codecs.register_error("meshwatch", _stand_in)
+    """Make the standard streams take any text, silence libraries' logs, and raise our limits."""
+    codecs.register_error("meshwatch", _as_ascii)
     for name in ("stdout", "stderr"):
         if (stream := getattr(sys, name)) and stream is getattr(sys, f"__{name}__"):
-            file = io.BufferedWriter(_PatientFile(stream.fileno(), "w", closefd=False))
+            file = io.BufferedWriter(_BlockingFile(stream.fileno(), "w", closefd=False))
             setattr(
                 sys, name, stream := io.TextIOWrapper(file, stream.encoding, line_buffering=True)
             )
@@ -62,7 +62,7 @@ def say(text: str) -> None:
     try:
         _echo(text, err=False)
     except OSError as error:
-        # Or Python would fail again as it flushes on the way out.
+        # Redirected, or Python would fail again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             raise click.exceptions.Exit(128 + signal.SIGPIPE) from None
@@ -104,7 +104,7 @@ def _has_our_glyphs() -> bool:
     return not basic and codecs.lookup(locale.getencoding()).name == "utf-8"
 
 
-def _stand_in(error: UnicodeError) -> tuple[str, int]:
+def _as_ascii(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeEncodeError)
     text = plain(error.object[error.start : error.end])
     return text.encode("ascii", "backslashreplace").decode(), error.end

@@ -79,7 +79,7 @@ def _watch(link: socket.socket, launch: dict[str, Any], lab: ExitStack) -> None:
 
 
 def _end_after_parent() -> None:
-    """With the view gone, nobody else would end a clean-up that hangs."""
+    """Once the parent has closed our stdin, exit even if the clean-up hangs."""
     os.read(0, 1)
     time.sleep(CLEANUP_SECONDS)
     os._exit(OVERDUE)

@@ -30,7 +30,7 @@ def of_watcher(
 ) -> Sources:
     from meshwatch.service.client import RemoteWatcher, list_targets
 
-    if _shapes_the_loop(where, selection, loop):
+    if _has_loop_options(where, selection, loop):
         raise click.UsageError(
             "a watcher has its own checks and pace, so options that choose them do not go with it; "
             "in the view, / filters"
@@ -62,7 +62,7 @@ def on_this_machine(
 
 def _open(choice: TargetChoice, selection: Selection, loop: LoopOptions) -> LiveSource:
     target = choice.resolve()
-    if not (choice.lab or _shapes_the_loop(choice, selection, loop)):
+    if not (choice.lab or _has_loop_options(choice, selection, loop)):
         advert = Advert(target)
         if attachment := advert.read():
             from meshwatch.service.client import RemoteWatcher  # Slow to import.
@@ -77,7 +77,7 @@ def _own_watcher(
     choice: TargetChoice, target: Target, selection: Selection, loop: LoopOptions
 ) -> LiveSource:
     checks = replace(selection, own=target.checks).checks(witnesses=True)
-    load_baseline(target)  # A broken one is named before anything starts.
+    load_baseline(target)  # So that a broken file is reported before anything starts.
     if target.snapshots is not None:
         from meshwatch.snapshots.folder import load_snapshots
 
@@ -92,7 +92,7 @@ def _own_watcher(
     return LiveSource(Board(target, checks, options), child, running)
 
 
-def _shapes_the_loop(where: TargetChoice, selection: Selection, loop: LoopOptions) -> bool:
-    """Whether an option asks for what a watcher that is already running would not heed."""
+def _has_loop_options(where: TargetChoice, selection: Selection, loop: LoopOptions) -> bool:
+    """Whether any option was given that a watcher which is already running would ignore."""
     chooses = replace(selection, own=None) != Selection() or loop != LoopOptions()
     return chooses or any(it in where.flags for it in (*CHECK_FLAGS, "dialect"))

@@ -28,7 +28,7 @@ from meshwatch.reports.stream import Narrator
 from meshwatch.reports.verdicts import verdict_json
 from meshwatch.service.api import Served
 from meshwatch.service.feed import Feed
-from meshwatch.service.keeping import keep_watching
+from meshwatch.service.supervisor import keep_watching
 from meshwatch.store.baseline import load_baseline
 from meshwatch.verdict.decision import Reason
 from meshwatch.wire.waiting import end_tasks
@@ -81,7 +81,7 @@ def command(
             chosen = replace(selection, own=each.own_checks)
             checks = chosen.checks(witnesses=True)
             target = stack.enter_context(each.opened(checks))
-            load_baseline(target)  # A broken one is named before anything starts.
+            load_baseline(target)  # So that a broken file is reported before anything starts.
             plan = target, [check.id for check in checks], loop.for_checks(checks)
             # In a process of its own, one mesh's trouble cannot delay another's checks.
             start = (
@@ -92,7 +92,7 @@ def command(
             feed = Feed(target, listening.certificate)
             feed.listeners.append(_printer(form, target.name if where.others else ""))
             watches.append((Served(feed, judges_for(target, chosen, loop)), start))
-            if notifier := notify.notifier(target, loop.settle, feed.verdict, feed.tell):
+            if notifier := notify.notifier(target, loop.settle, feed.verdict, feed.publish_notice):
                 feed.listeners.append(notifier.on_event)
                 readers.append(notifier.run)
             if verdicts:
@@ -113,13 +113,13 @@ async def _watch(watches: Sequence[Watch], readers: Sequence[Reader], listening:
         ending = [*tasks, *reading, asyncio.create_task(stopping.wait())]
         await asyncio.wait(ending, return_when=asyncio.FIRST_COMPLETED)
         stopping.set()
-        await end_tasks(reading)  # First, since an orderly stop is no HOLD to tell people of.
+        await end_tasks(reading)  # First, or they would report an orderly stop as a HOLD.
         await asyncio.wait(tasks)
         await asyncio.gather(*(it for it in ending if not it.cancelled()))
 
 
 async def _print_verdicts(feed: Feed) -> None:
-    """The mere progress of a wait is no change."""
+    """Print each change of verdict. A wait's progress does not count as one."""
     printed = None
     while True:
         it = feed.verdict()

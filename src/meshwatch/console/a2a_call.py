@@ -25,11 +25,11 @@ class A2aCall(PendingCall):
             return bool(stream == self._id)
         return super().owns(subject, message)
 
-    def hear(self, message: Json | None) -> None:
+    def on_message(self, message: Json | None) -> None:
         if message is None or message.get("type") != "respond":
             return
         if frames.member(message, "result") is None:
-            super().hear(message)  # Accepts, refusals and queued mail are as on the other wires.
+            super().on_message(message)  # Accepts, refusals and queued mail are as on wire 0.3.
         elif not self._is_genuine(message):
             self._ignored += 1
         elif message.get("in_reply_to") and frames.member(message, "seq") is None:

@@ -67,7 +67,7 @@ class PendingCall:
         text = f"No answer: nobody is listening on {abridged(self.message.subject)}{held}."
         self._end(Ending.NO_ANSWER, text)
 
-    def hear(self, message: Json | None) -> None:
+    def on_message(self, message: Json | None) -> None:
         """Only a message from the expected signer can end a call: anyone may publish to us."""
         if message is None or message.get("type") != "respond":
             return
@@ -82,7 +82,7 @@ class PendingCall:
     def outcome(self, waited: float) -> CallOutcome:
         """How it stands, once it is over or `waited` seconds have passed in silence."""
         if self.endings:
-            return self._summed_up(waited)
+            return self._combined(waited)
         if self._ignored:
             ignored = f"{counted(self._ignored, 'message')} as forged, malformed or another call's"
             return CallOutcome(Ending.BAD_ANSWER, f"No genuine answer: ignored {ignored}.")
@@ -96,7 +96,7 @@ class PendingCall:
         task = f" Task {self.task_id} may still be running." if self.task_id else ""
         return CallOutcome(Ending.CANCELLED, f"Cancelled: the call is unfinished, {after}.{task}")
 
-    def _summed_up(self, waited: float) -> CallOutcome:
+    def _combined(self, waited: float) -> CallOutcome:
         first, *others = self.endings
         if self._copies == 1:
             return first

@@ -41,7 +41,7 @@ class Sender:
     manifests: Mapping[str, Json] = field(default_factory=dict)
     """Those seen so far, for the pre-flight."""
     only_a2a: bool = False
-    """Whether the mesh has closed its window for 0.3 tasks."""
+    """Whether the mesh takes tasks only on wire 0.4."""
 
 
 @dataclass(frozen=True)
@@ -63,16 +63,16 @@ class Outgoing:
 
 
 def compose(draft: Draft, sender: Sender) -> list[Outgoing]:
-    """The messages in order, the first being the one that matters; none for a subscription.
+    """The messages in order. Only the first awaits an answer, and a subscription has none.
     An agent's address must be a key by now. Raises BadDraft."""
     _check_options(draft)
     if draft.preset == "subscribe":
         _subject(draft.address, wildcards=True)
         return []
-    with _blaming(Field.BODY):
+    with _as_bad_draft(Field.BODY):
         messages = [
-            Outgoing(_subject(subject), _sealed(unsealed, draft, sender.key))
-            for subject, unsealed in _BUILDERS[draft.preset](_Writer(draft, sender))
+            Outgoing(_subject(subject), _signed(unsigned, draft, sender.key))
+            for subject, unsigned in _BUILDERS[draft.preset](_Builder(draft, sender))
         ]
         for message in messages:
             if message.agent and message.envelope["type"] == "request":
@@ -88,10 +88,10 @@ def inbox_owner(subject: str) -> str | None:
     return subject.split(".")[2] if any(subjects.covers(it, subject) for it in inboxes) else None
 
 
-Unsealed = list[tuple[str, Json]]
+Unsigned = list[tuple[str, Json]]
 
 
-class _Writer:
+class _Builder:
     """Each preset's subjects and unsigned envelopes."""
 
     def __init__(self, draft: Draft, sender: Sender) -> None:
@@ -107,28 +107,28 @@ class _Writer:
             own = self._address.lower() == OWN_KEY
             self._address = self._me if own else _key(self._address, Field.ADDRESS, "the agent")
 
-    def register(self) -> Unsealed:
+    def register(self) -> Unsigned:
         given = self._object()
         if not isinstance(given.get("name"), str) or not given["name"].strip():
             raise BadDraft(Field.BODY, "the manifest needs a `name`")
         document = manifest(self._me, self._sender.node, given["name"], self._dialect) | given
         return [(subjects.REGISTER, self._envelope("register", document))]
 
-    def discover(self) -> Unsealed:
+    def discover(self) -> Unsigned:
         return [(subjects.DISCOVER, self._envelope("discover", self._object()))]
 
-    def request(self) -> Unsealed:
+    def request(self) -> Unsigned:
         payload = self._request_payload()
-        return self._a2a_message(payload) if self._a2a else self._asking(payload)
+        return self._a2a_message(payload) if self._a2a else self._request_to_agent(payload)
 
-    def stream(self) -> Unsealed:
+    def stream(self) -> Unsigned:
         payload = self._request_payload()
         payload["config"] = payload.get("config", {}) | {"stream": True}
         if self._a2a:
             return self._a2a_message(payload)
-        return self._asking(payload, task_id=envelope.new_id())
+        return self._request_to_agent(payload, task_id=envelope.new_id())
 
-    def respond(self) -> Unsealed:
+    def respond(self) -> Unsigned:
         payload = self._object()
         if not isinstance(payload.get("status"), str):
             raise BadDraft(Field.BODY, "the payload needs a `status`, such as completed")
@@ -139,31 +139,31 @@ class _Writer:
         answer = self._envelope("respond", payload, to=self._address, in_reply_to=self._reference())
         return [(subjects.inbox(self._address), answer)]
 
-    def emit(self) -> Unsealed:
+    def emit(self) -> Unsigned:
         domain, _, event_type = self._address.removeprefix("mesh.event.").partition(".")
         if not (domain and event_type):
             raise BadDraft(Field.ADDRESS, "the topic must read domain.type, such as orders.created")
         payload = payloads.event(domain, event_type, self._value())
         return [(subjects.event(domain, event_type), self._envelope("emit", payload))]
 
-    def describe(self) -> Unsealed:
-        return self._asking({self._dialect.offering: "describe", "input": {}})
+    def describe(self) -> Unsigned:
+        return self._request_to_agent({self._dialect.offering: "describe", "input": {}})
 
-    def cancel(self) -> Unsealed:
+    def cancel(self) -> Unsigned:
         """To the performer, and to the task manager (§10.8)."""
         if not subjects.is_token(task_id := self._reference()):
             raise BadDraft(Field.REFERENCE, "a task id has no dots, spaces or wildcards")
         cancel = Cancel.read(self._object())
         if self._a2a:
             params = {"id": task_id, "metadata": {objects.CANCEL: cancel.members()}}
-            return self._asking(**V0_4.operation("CancelTask", params, objects.CANCEL))
+            return self._request_to_agent(**V0_4.operation("CancelTask", params, objects.CANCEL))
         update = self._envelope(
             "respond", cancel.update_payload(), to=self._address, task_id=task_id
         )
-        request = self._asking(cancel.request_payload(task_id, self._dialect))
+        request = self._request_to_agent(cancel.request_payload(task_id, self._dialect))
         return [*request, (subjects.task_update(task_id), update)]
 
-    def custom(self) -> Unsealed:
+    def custom(self) -> Unsigned:
         subject, given = _subject(self._address), self._object()
         if not isinstance(given.get("type"), str):
             raise BadDraft(Field.BODY, f"the envelope needs a `type`: {', '.join(envelope.TYPES)}")
@@ -183,18 +183,18 @@ class _Writer:
         wire = {"v": V0_4.version} if frames.member(given) is not None else {}
         return [(subject, self._envelope(given["type"], None) | wire | given)]
 
-    def a2a(self) -> Unsealed:
+    def a2a(self) -> Unsigned:
         given = self._object()
         if given.get("method") not in tuple(shapes.METHODS):
             methods = ", ".join(shapes.METHODS)
             raise BadDraft(Field.BODY, f"the operation needs a `method`: {methods}")
-        asking = self._asking(**V0_4.operation(given["method"], given.get("params", {})))
+        asking = self._request_to_agent(**V0_4.operation(given["method"], given.get("params", {})))
         if flaw := frames.flaw(asking[0][1]):
             raise BadDraft(Field.BODY, f"{brief(flaw)}; the preset `custom` sends it all the same")
         return asking
 
-    def _a2a_message(self, payload: Json) -> Unsealed:
-        return self._asking(
+    def _a2a_message(self, payload: Json) -> Unsigned:
+        return self._request_to_agent(
             **V0_4.request(payload["offering"], payload.get("input", {}), payload.get("config"))
         )
 
@@ -208,7 +208,7 @@ class _Writer:
         rest = without(payload, *OFFERING_MEMBERS)
         return {self._dialect.offering: offering, **rest}
 
-    def _asking(self, payload: Json, **members: Any) -> Unsealed:
+    def _request_to_agent(self, payload: Json, **members: Any) -> Unsigned:
         request = self._envelope("request", payload, to=self._address, **members)
         return [(subjects.inbox(self._address), request)]
 
@@ -230,8 +230,8 @@ class _Writer:
         return value
 
 
-_BUILDERS: dict[str, Callable[[_Writer], Unsealed]] = {
-    name: getattr(_Writer, name) for name in PRESETS if name != "subscribe"
+_BUILDERS: dict[str, Callable[[_Builder], Unsigned]] = {
+    name: getattr(_Builder, name) for name in PRESETS if name != "subscribe"
 }
 
 
@@ -247,10 +247,10 @@ def read_json(text: str, blamed: Field, what: str) -> Any:
     return value
 
 
-def _sealed(unsealed: Json, draft: Draft, key: KeyPair) -> Json:
+def _signed(unsigned: Json, draft: Draft, key: KeyPair) -> Json:
     if draft.unsigned:
-        return signing.unsigned(unsealed)
-    signed = unsealed if "sig" in unsealed else envelope.sign(unsealed, key)
+        return signing.unsigned(unsigned)
+    signed = unsigned if "sig" in unsigned else envelope.sign(unsigned, key)
     if not draft.altered:
         return signed
     meta = signed["meta"] if isinstance(signed.get("meta"), dict) else {}
@@ -297,7 +297,7 @@ def _key(given: object, blamed: Field, what: str) -> str:
 
 
 @contextmanager
-def _blaming(blamed: Field) -> Iterator[None]:
+def _as_bad_draft(blamed: Field) -> Iterator[None]:
     try:
         yield
     except (ProtocolError, BadJson) as error:

@@ -50,7 +50,7 @@ class Console:
         self.transcript = transcript
         self.readonly = readonly
         self.subscriptions: dict[tuple[Transport, str], Unsubscribe] = {}
-        """Those that stand between calls, by transport and pattern."""
+        """The subscriptions that stay open between calls, by transport and pattern."""
         self.last_task: tuple[str, str] | None = None
         """The agent and id of the last task that a call followed."""
         self._live = Live(target, facts, transcript.say)
@@ -82,7 +82,7 @@ class Console:
         )
 
     def check(self, draft: Draft, script: Script | None) -> list[Outgoing]:
-        """What would be sent, but for keys that only the mesh can tell. It touches no network.
+        """What would be sent, with a stand-in for a key that needs a look-up. It uses no network.
         Raises BadDraft, or Unusable for a bad identity file."""
         if script is None and self.why_not_live:
             raise BadDraft(Field.SWITCHES, self.why_not_live)
@@ -176,7 +176,8 @@ class Console:
         self.transcript.say(text, simulated=True)
 
     async def _listen(self, draft: Draft, recorder: MessageRecorder) -> CallOutcome:
-        transport, pattern, before = recorder.transport, draft.address.strip(), recorder.overheard
+        transport, pattern = recorder.transport, draft.address.strip()
+        before = recorder.subscribed_count
         async with AsyncExitStack() as subscribed:
             if standing := self.subscriptions.pop((transport, pattern), None):
                 await standing()
@@ -194,7 +195,7 @@ class Console:
                 return CallOutcome(Ending.LISTENING, f"Listening on {pattern} until you cancel.")
             await first_of(transport.closed, within=draft.wait)
             await transport.confirm()
-        if heard := recorder.overheard - before:
+        if heard := recorder.subscribed_count - before:
             return CallOutcome(Ending.HEARD, f"Heard {counted(heard, 'message')}.")
         return CallOutcome(Ending.NO_ANSWER, f"Nothing arrived in {draft.wait:g} s.")
 
@@ -241,7 +242,7 @@ class Console:
         if call.is_over:
             await asyncio.sleep(LINGER_SECONDS)
         else:
-            await transport.confirm()  # A dead broker or a denial is not the recipient's silence.
+            await transport.confirm()  # Raises if the silence is due to the broker or a denial.
         return call.outcome(patience)
 
     async def _follow_task(
@@ -252,7 +253,7 @@ class Console:
         *,
         updates: bool,
     ) -> None:
-        # An agent may update a task before we learn its id, so until then any task's will do.
+        # An agent may update a task before we learn its id, so until then listen to every task.
         wanted = (
             {subjects.task_update(call.task_id or "*"): recorder.on_any_update} if updates else {}
         )

@@ -66,8 +66,8 @@ _USUAL_ADDRESSES = {
     "subscribe": subjects.event("meshwatch", ">"),
     "custom": subjects.DISCOVER,
 }
-_OF_THE_SENDER = ("id", "ts", "from", "trace", "sig")
-_OF_THE_AGENT = ("id", "endpoint", "endpoints", "node", "owner", "owner_attestation", "trust")
+_SENDERS_MEMBERS = ("id", "ts", "from", "trace", "sig")
+_AGENTS_MEMBERS = ("id", "endpoint", "endpoints", "node", "owner", "owner_attestation", "trust")
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Draft:
     altered: bool = False
     twice: bool = False
     wait: float | None = None
-    """Seconds of silence to bear, or to stay subscribed. Without it a call has the target's
+    """Seconds to wait in silence, or to stay subscribed. Without it a call has the target's
     patience, and a subscription stands until it is stopped."""
     wire: str | None = None
     """`0.3` or `0.4`, for a call to an agent. By default 0.4 where the mesh takes no other."""
@@ -94,11 +94,11 @@ class Draft:
 
     @classmethod
     def captured(cls, subject: str, original: Json) -> "Draft":
-        """The same message, less all that ties it to its first sender and moment."""
-        kept = without(original, *_OF_THE_SENDER)
+        """The same message, without the members that belong to its first sender and time."""
+        kept = without(original, *_SENDERS_MEMBERS)
         payload = kept.get("payload")
         if registers(subject) and isinstance(payload, dict) and "name" in payload:
-            return cls("register", body=_editable(without(payload, *_OF_THE_AGENT)))
+            return cls("register", body=_editable(without(payload, *_AGENTS_MEMBERS)))
         if subject == subjects.DEREGISTER and isinstance(payload, dict):
             kept["payload"] = without(payload, "agent_id")
         if subject == subjects.rooms("provision") and isinstance(dig(payload, "descriptor"), dict):

@@ -101,8 +101,8 @@ class TranscriptLine:
 
 
 @dataclass(frozen=True, slots=True)
-class Passing:
-    """A message that has passed and is not yet judged, which is the costly part."""
+class RawMessage:
+    """A message as it was sent or received. Checking its signature is slow, so that comes later."""
 
     at: float
     direction: Direction
@@ -111,21 +111,21 @@ class Passing:
     dialect: Dialect
     simulated: bool
     signer: str | None = None
-    """Who alone may have sent it."""
+    """The key that must have signed it, if one is expected."""
     repeat: bool = False
 
-    def judged(self, *, hurried: bool) -> TranscriptLine:
+    def to_line(self, *, skip_diagnosis: bool) -> TranscriptLine:
         message = parse_object(self.data)
         subject = brief(self.subject, 500)
         kind, signature, why, text = "data", None, None, ""
         if message is not None and ("from" in message or "sig" in message):
             kind = _SENT if self.direction == "out" else kind_of(message)
-            signature, why = self._verdict(message, hurried)
+            signature, why = self._verdict(message, skip_diagnosis)
             text = _summary(kind, subject, message)
             if "from" in message and signature is not Signature.UNSIGNED:
                 bad = signature is Signature.INVALID
                 message["sig"] = str(Note(SignatureState.of(not bad), (why or "") * bad))
-        # Written afresh, so that no escape hides a secret from the redaction.
+        # Encoded again, so that no JSON escape hides a secret from the redaction.
         plain = self.data if message is None else encode(message)
         body = redact(plain.decode(errors="replace"))
         return TranscriptLine(
@@ -141,11 +141,11 @@ class Passing:
             repeat=self.repeat,
         )
 
-    def _verdict(self, message: Json, hurried: bool) -> tuple[Signature, str | None]:
+    def _verdict(self, message: Json, skip_diagnosis: bool) -> tuple[Signature, str | None]:
         if message.get("sig") in (None, ""):
             return Signature.UNSIGNED, None
         if not envelope.verifies(message, self.dialect):
-            if hurried:
+            if skip_diagnosis:
                 return Signature.INVALID, "Too much is arriving to look for the cause."
             return Signature.INVALID, brief(diagnose(self.data, self.dialect).reason, 600)
         if self.signer not in (None, message["from"]):

@@ -31,7 +31,7 @@ _LATER = "`meshwatch cleanup` will try again"
 
 
 class Live(Transport):
-    """Making one touches neither the network nor a file."""
+    """Creating it touches neither the network nor a file."""
 
     simulated = False
     _access: Access
@@ -112,7 +112,7 @@ class Live(Transport):
         if self._session is None:
             return True
         with self._leases:
-            # Or the clean-up, on its own connection, could overtake a registration.
+            # Flush first, or the clean-up, on its own connection, could overtake a registration.
             with suppress(WireError):
                 if self._held and not self.closed.is_set():
                     await self._link.barrier(within=1)

@@ -4,7 +4,7 @@ import time
 from collections import OrderedDict
 
 from meshwatch.console.call import PendingCall
-from meshwatch.console.lines import Direction, Passing
+from meshwatch.console.lines import Direction, RawMessage
 from meshwatch.console.transcript import Transcript
 from meshwatch.console.transport import Transport
 from meshwatch.protocol import envelope, subjects
@@ -20,7 +20,7 @@ class MessageRecorder:
     def __init__(self, transport: Transport, transcript: Transcript) -> None:
         self.transport = transport
         self.call: PendingCall | None = None
-        self.overheard = 0
+        self.subscribed_count = 0
         """How many messages subscriptions have brought."""
         self.manifests: OrderedDict[str, Json] = OrderedDict()
         """Those that the registry has shown us, for the pre-flight."""
@@ -33,7 +33,7 @@ class MessageRecorder:
         self._record("out", subject, data)
 
     def on_subscribed(self, delivery: Delivery) -> None:
-        self.overheard += 1
+        self.subscribed_count += 1
         self._record("in", delivery.subject, delivery.data)
 
     def on_any_update(self, delivery: Delivery) -> None:
@@ -52,7 +52,7 @@ class MessageRecorder:
             call.nobody_listens()
         else:
             self._record("in", delivery.subject, delivery.data, call.signer)
-            call.hear(message)
+            call.on_message(message)
             if message and call.message.subject.startswith("mesh.registry."):
                 self._note_manifests(call.message.subject, message)
 
@@ -65,7 +65,7 @@ class MessageRecorder:
             self._seen.popitem(last=False)
         dialect, simulated = self.transport.sender.dialect, self.transport.simulated
         self._transcript.add(
-            Passing(time.time(), direction, subject, data, dialect, simulated, signer, repeat)
+            RawMessage(time.time(), direction, subject, data, dialect, simulated, signer, repeat)
         )
 
     def _note_request(self, message: Json | None) -> None:

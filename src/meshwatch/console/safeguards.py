@@ -31,7 +31,7 @@ def check_message(message: Outgoing, own_key: str, target: Target) -> None:
             "leave out `from`, and the descriptor's `creator` and `sig`",
         )
     if registers(subject) or subject in _ABOUT_THE_SENDER:
-        # A broken registry might obey, and only our own key's doings can be undone.
+        # A broken registry might act on another's key, and we can undo only what our own does.
         named = [dig(message.envelope, "payload", it) for it in ("id", "agent_id", "agent")]
         if any(key not in (None, own_key) for key in (sender, *named)):
             raise BadDraft(

@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from meshwatch.console.lines import Ending, Passing, TranscriptLine
+from meshwatch.console.lines import Ending, RawMessage, TranscriptLine
 from meshwatch.model.text import brief
 
 MAX_LINES = 1000
 MAX_BYTES = 16 * 1024 * 1024
-_HURRY_BEYOND = 20
+_MAX_BACKLOG_TO_DIAGNOSE = 20
 _TURN_SECONDS = 0.005
 
 
@@ -28,7 +28,7 @@ class Transcript:
     """Written on one event loop; `page` may be read from any thread.
 
     Checking a signature takes longer than receiving it, so arrivals wait in a backlog. Under a
-    flood its oldest go unjudged, and the connection is still read as fast as it fills.
+    flood its oldest are dropped, and the connection is still read as fast as it fills.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class Transcript:
         """Lines that the listener never got."""
         self._listener = listener
         self._max_backlog = backlog
-        self._backlog: deque[TranscriptLine | Passing] = deque()
+        self._backlog: deque[TranscriptLine | RawMessage] = deque()
         self._backlog_bytes = 0
         self._taken = 0
         self._writer: asyncio.Task[None] | None = None
@@ -55,7 +55,7 @@ class Transcript:
         kind = "outcome" if ending else "note"
         self.add(TranscriptLine(time.time(), kind, brief(text, 600), simulated, ending=ending))
 
-    def add(self, entry: TranscriptLine | Passing) -> None:
+    def add(self, entry: TranscriptLine | RawMessage) -> None:
         self._backlog.append(entry)
         self._backlog_bytes += _size(entry)
         self._trim_backlog()
@@ -63,7 +63,7 @@ class Transcript:
             self._writer = asyncio.create_task(self._catch_up())
 
     def cut_backlog(self) -> None:
-        """Keep only the newest waiting, for a user who has had enough."""
+        """Drop all but the newest lines that wait, so that an interrupt ends the output soon."""
         self._max_backlog = MAX_LINES
         self._trim_backlog()
 
@@ -90,8 +90,8 @@ class Transcript:
 
     def _write_next(self) -> None:
         line = self._next_waiting()
-        if isinstance(line, Passing):
-            line = line.judged(hurried=len(self._backlog) > _HURRY_BEYOND)
+        if isinstance(line, RawMessage):
+            line = line.to_line(skip_diagnosis=len(self._backlog) > _MAX_BACKLOG_TO_DIAGNOSE)
         with self._lock:
             self._lines.append(line)
             self._line_bytes += _size(line)
@@ -101,12 +101,12 @@ class Transcript:
         if self._listener is not None:
             self._listener(line)
 
-    def _next_waiting(self) -> TranscriptLine | Passing:
+    def _next_waiting(self) -> TranscriptLine | RawMessage:
         entry = self._backlog.popleft()
         self._backlog_bytes -= _size(entry)
         self._taken += 1
         return entry
 
 
-def _size(entry: TranscriptLine | Passing) -> int:
+def _size(entry: TranscriptLine | RawMessage) -> int:
     return len(entry.body if isinstance(entry, TranscriptLine) else entry.data)

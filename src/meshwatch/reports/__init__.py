@@ -1,1 +1,1 @@
-"""Results as text, JSON, JUnit and metrics."""
+"""Every output format: text, JSON, JUnit, Markdown, HTML and metrics."""

@@ -1,4 +1,4 @@
-"""Taking out of a text all that says where a mesh runs, so that it can be shown to strangers.
+"""Removing hosts, addresses and paths from a text, so that it can be shown outside the team.
 
 Nobody can tell a host from a NATS subject by its looks. So a dotted name stays only if it is made
 of words that are known to be the protocol's, and a path only if it is a route.

@@ -32,7 +32,7 @@ class _Writer:
     def __init__(self, result: Result, anonymiser: Anonymiser) -> None:
         self._result, self._anonymiser = result, anonymiser
         failed = [it for it in result.steps if it.ok is False]
-        # The step that the result is told by comes first.
+        # The step that gave the result its headline comes first.
         self._failed = sorted(
             failed, key=lambda it: (it.cause is not result.cause, it.headline != result.headline)
         )

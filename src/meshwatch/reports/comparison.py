@@ -1,4 +1,4 @@
-"""Where two meshes differ, by their latest results. What only one was tried for is never alike."""
+"""Where two meshes differ, by their latest results. What was tried on one alone is listed apart."""
 
 import statistics
 from collections import defaultdict

@@ -53,7 +53,7 @@ def length(seconds: float) -> str:
 
 
 def percent(share: float) -> str:
-    """Only all is 100%, and only none is 0%."""
+    """Never rounded up to 100%, nor down to 0%."""
     rounded = math.floor(share * 10_000 + 1e-9) / 100
     return "<0.01%" if share and not rounded else f"{rounded:g}%"
 

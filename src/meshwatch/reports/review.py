@@ -35,6 +35,8 @@ class Health:
 
 @dataclass(frozen=True)
 class Stretch:
+    """A span of time: the whole of a report's, or one step of its plots."""
+
     start: float
     seconds: float
     verdicts: dict[str, float]
@@ -43,7 +45,7 @@ class Stretch:
 
     @property
     def watched(self) -> float:
-        """Time that passed twice, as the clock was set back, counts once."""
+        """Capped, since a clock that was set back records some time twice."""
         return min(sum(self.verdicts.values()), self.seconds)
 
     @property

@@ -28,7 +28,7 @@ def rollout_text(outcome: RolloutOutcome) -> str:
 
 
 def preparation(outcome: RolloutOutcome) -> list[str]:
-    """What stands when the marker is dropped."""
+    """What was planted, left out or cannot be seen, as of the marker before the deploy."""
     owed = outcome.verdict.coverage
     planted = [it.what for it in owed if it.check not in ("", LIMITS) and it.state is State.SHOWN]
     lines = [

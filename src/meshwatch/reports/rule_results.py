@@ -59,14 +59,14 @@ def rule_results(rules: Iterable[Rule], results: Iterable[Result]) -> dict[str, 
 
 
 def on_a_stand_in(rule: Rule, result: Result) -> bool:
-    """Whether meshwatch's own code stood where the rule's party would."""
+    """Whether the result tested meshwatch's own code in place of the party that the rule binds."""
     own_agent = rule.party == "agent" and BUILT_IN in result.builds.values()
     return own_agent or result.under_test is UnderTest.OFFLINE
 
 
 def _of_step(rule: Rule, step: Step, result: Result) -> RuleResult | None:
-    """Any check can find a rule broken. Only those that are about it try enough of it to keep it,
-    and only if they ran to their end."""
+    """Any check can find a rule broken. Only one of the rule's own checks can show it to be kept,
+    and only if that ran to its end."""
     if not result.counts:
         return None
     if step.ok is False or step.cause is Cause.VIOLATION:

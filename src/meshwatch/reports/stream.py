@@ -30,11 +30,11 @@ class Narrator:
         return f"{clock_time(time.time())} " + "\n".join(lines)
 
     def news(self, event: events.Event) -> list[str]:
-        """What an event other than a result has to say, unless it was the last said of its kind."""
+        """The lines for an event other than a result, but none that repeats its topic's last."""
         lines = []
         if isinstance(event, events.VerdictChanged) and not self._is_news(event.verdict):
             return []
-        for topic, text in _told(event).items():
+        for topic, text in _lines_by_topic(event).items():
             if text and text != self._last.get(topic):
                 lines.append(f"{clock_time(time.time())} {printable(text)}")
             if topic is not None:
@@ -42,7 +42,7 @@ class Narrator:
         return lines
 
     def _is_news(self, verdict: Verdict) -> bool:
-        """Mere progress is told now and then, and so is the same red when it is seen again."""
+        """A wait's progress, or the same red seen again, is logged only now and then."""
         waiting = verdict.kind in (Reason.WAITING, Reason.CONCERN) and bool(verdict.checks)
         outline = verdict.kind, () if waiting else (verdict.checks[:1], verdict.nodes)
         plain = verdict.kind in (Reason.CONCERN, Reason.ROLL, Reason.CLEAN) and not waiting
@@ -62,9 +62,9 @@ class PipelineLog(Narrator):
     def __init__(self, *, verbose: bool = False) -> None:
         super().__init__()
         self._verbose = verbose
-        self._standing: dict[str, object] = {}
+        self._last_state: dict[str, object] = {}
         self._cut_off: dict[str, bool] = {}
-        """Checks that have lost their broker, and whether we said so. One stands for all."""
+        """Checks that have lost their broker, and whether we said so. Only the first is logged."""
 
     def news(self, event: events.Event) -> list[str]:
         if isinstance(event, events.CheckFinished):
@@ -76,23 +76,23 @@ class PipelineLog(Narrator):
 
     def _change(self, result: Result) -> list[str]:
         """A result is a change when it leaves the baseline, and when it comes back."""
-        amiss = result.is_new_red or result.change is Change.LOST_COVERAGE or result.drift
-        standing = (result.status, result.cause) if amiss else None
-        if not result.counts or self._standing.get(result.id) == standing:
+        differs = result.is_new_red or result.change is Change.LOST_COVERAGE or result.drift
+        state = (result.status, result.cause) if differs else None
+        if not result.counts or self._last_state.get(result.id) == state:
             return []
-        self._standing[result.id] = standing
+        self._last_state[result.id] = state
         was_cut_off = self._cut_off.pop(result.id, None)
-        if amiss and result.cause is Cause.UNREACHABLE and result.part == "broker":
+        if differs and result.cause is Cause.UNREACHABLE and result.part == "broker":
             self._cut_off[result.id] = is_told = not self._cut_off
             if not is_told:
                 return []
-        elif was_cut_off is False and not amiss:
+        elif was_cut_off is False and not differs:
             return []
-        told = next(explanation(result), result.title) if amiss else "as the baseline has it again"
-        return [f"{clock_time(time.time())} {status_word(result.status)} {result.id:<4} {told}"]
+        why = next(explanation(result), result.title) if differs else "as the baseline has it again"
+        return [f"{clock_time(time.time())} {status_word(result.status)} {result.id:<4} {why}"]
 
 
-def _told(event: events.Event) -> dict[object, str]:
+def _lines_by_topic(event: events.Event) -> dict[object, str]:
     match event:
         case events.Started(target):
             return {"target": f"watching {describe_target(target)}"}

@@ -116,7 +116,7 @@ def text_report(
     first_cut_off: dict[str, str] = {}
     for result in results:
         said = list(explanation(result))
-        if result.cause is Cause.UNREACHABLE and not result.nodes:  # One cause is told once.
+        if result.cause is Cause.UNREACHABLE and not result.nodes:  # Say each cause only once.
             first = first_cut_off.setdefault(result.detail, result.id)
             said = said if first == result.id else [f"cut off, like {first}"]
         lines += [result_line(result), *(f"{'':21}{line}" for line in said)]

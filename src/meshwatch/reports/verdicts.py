@@ -16,6 +16,8 @@ _MOST_RUNS = 5
 
 @dataclass(frozen=True)
 class Standing:
+    """What `status` reports."""
+
     target: TargetInfo
     marker: Marker | None
     """The operator's last."""

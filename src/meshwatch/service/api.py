@@ -26,7 +26,7 @@ from meshwatch.reports.verdicts import Standing, status_json
 from meshwatch.service.client import WHO_HEADER
 from meshwatch.service.exchange import Call
 from meshwatch.service.feed import Feed
-from meshwatch.service.guard import MAX_BODY_BYTES, Allowance, Guard, Refusal, Role
+from meshwatch.service.guard import MAX_BODY_BYTES, Guard, RateLimit, Refusal, Role
 from meshwatch.service.judges import Judges
 from meshwatch.service.listener import BUSY
 from meshwatch.service.promotion import Promotions
@@ -47,7 +47,7 @@ class Served:
         # kind has a budget of its own, which lets cheap ones overtake costly ones.
         self._one_question = asyncio.Lock()
         self._one_of_a_kind = defaultdict[str, asyncio.Lock](asyncio.Lock)
-        self._work = Allowance.of_work()
+        self._work = RateLimit.of_cpu_time()
 
     async def answer(self, question: Question[Any]) -> bytes:
         async with self._one_of_a_kind[kind := type(question).__name__]:
@@ -62,13 +62,15 @@ class Served:
 
 @dataclass(frozen=True)
 class Asked:
+    """A request that the guard has admitted."""
+
     request: web.Request
     role: Role
     body: Json
 
     @property
     def by(self) -> str:
-        """The name is the client's own word; the address is what we saw."""
+        """Who asks: the name that the client claims, and the address that it came from."""
         name = brief(self.request.headers.get(WHO_HEADER, "").strip() or "someone", 60)
         return f"{name} at {self.request.remote}"
 
@@ -80,15 +82,15 @@ class Api:
     def __init__(self, targets: Mapping[str, Served]) -> None:
         self._targets = targets
         self._streams = Counter[Role]()
-        """By token, so that readers cannot keep an operator out."""
-        self._scrapes = Allowance.of_work()
+        """Open event streams, counted by role so that readers cannot keep an operator out."""
+        self._scrapes = RateLimit.of_cpu_time()
 
     def app(self, guard: Guard, *, metrics: bool = True, watcher: bool = True) -> web.Application:
         routes: list[tuple[str, str, Role, Handler]] = []
         if metrics:
             routes += [
-                ("GET", "/healthz", Role.STRANGER, self._health),
-                ("GET", "/metrics" if watcher else "/{any:.*}", Role.STRANGER, self._metrics),
+                ("GET", "/healthz", Role.ANONYMOUS, self._health),
+                ("GET", "/metrics" if watcher else "/{any:.*}", Role.ANONYMOUS, self._metrics),
             ]
         if watcher:
             routes += [
@@ -104,7 +106,7 @@ class Api:
             ]
         app = web.Application(client_max_size=MAX_BODY_BYTES)
         for method, path, needed, handler in routes:
-            for each in (method, "HEAD") if needed is Role.STRANGER else (method,):
+            for each in (method, "HEAD") if needed is Role.ANONYMOUS else (method,):
                 app.router.add_route(each, path, partial(_guarded, guard, needed, handler))
         return app
 
@@ -238,12 +240,12 @@ async def _guarded(
     role = guard.role_of(token if scheme.lower() == "bearer" else "")
     try:
         # Flagger cannot set a header, so its token comes in the body.
-        in_body = role is Role.STRANGER and "hook" in request.match_info
+        in_body = role is Role.ANONYMOUS and "hook" in request.match_info
         if in_body:
             body = await _body(request)
             role = guard.role_of(str(dig(body, "metadata", "token") or ""))
         guard.admit(role, needed, request.remote)
-        if role is not Role.STRANGER:
+        if role is not Role.ANONYMOUS:
             request.app[BUSY].add(request.protocol)
         return await handler(Asked(request, role, body if in_body else await _body(request)))
     except Refusal as refusal:
@@ -276,7 +278,7 @@ async def _no_such_route(asked: Asked) -> web.Response:
 
 
 def _one_of(kinds: Any, body: Json) -> Any:
-    """With `load`, which checks each value's type, and takes no path."""
+    """The member of the union `kinds` that `body` names. `load` checks types, and refuses paths."""
     return load({it.__name__: it for it in get_args(kinds)}[body[TAG]], body)
 
 

@@ -120,12 +120,12 @@ class RemoteWatcher:
                     id = value.decode().strip()
                 elif field == b"data":
                     frame: Frame = self._decode(read, value)
-                    ahead = min(ahead, clock.now() - frame.now)  # By the quickest frame so far.
-                    # What has waited in a buffer, as while we slept, is no news of the present.
+                    ahead = min(ahead, clock.now() - frame.now)  # The two clocks' offset, at best.
+                    # A frame that sat in a buffer, as while we slept, is stale: reconnect.
                     if clock.now() - frame.now - ahead > _LATE_SECONDS or self._closed:
                         return
                     self._last_id = id
-                    yield [_for_us(it, ahead, frame.may_order) for it in frame.events]
+                    yield [_localised(it, ahead, frame.may_order) for it in frame.events]
         raise Unanswered(f"the watcher at {self.attachment.url} has hung up")
 
     @asynccontextmanager
@@ -176,7 +176,7 @@ async def _refusal(url: str, response: aiohttp.ClientResponse) -> InputError:
     return InputError(f"the watcher at {url} refused: {why}")
 
 
-def _for_us(event: Event, ahead: float, may_order: bool) -> Event:
+def _localised(event: Event, ahead: float, may_order: bool) -> Event:
     """`ahead` is how far our clock is ahead of the watcher's."""
     if isinstance(event, events.Started):
         return replace(event, may_order=bool(may_order))

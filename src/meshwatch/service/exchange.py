@@ -55,7 +55,7 @@ class Exchange:
             raise InputError("a request's id is 12 to 32 hexadecimal digits")
         return cls(parent / id)
 
-    def pass_on(self, call: Call) -> None:
+    def write_call(self, call: Call) -> None:
         write_atomically(self._call, pack(call), private=True, durable=False)
 
     def last_call(self) -> tuple[Call, int] | None:

@@ -34,7 +34,7 @@ class Feed:
         """When the watcher was last heard after a silence."""
         self._watcher: Watcher | None = None
         self._news = asyncio.Event()
-        self._begin()
+        self._reset()
 
     @property
     def watcher(self) -> Watcher:
@@ -48,7 +48,7 @@ class Feed:
 
     @property
     def position(self) -> str:
-        return f"{self._life}-{self._count}"
+        return f"{self._epoch}-{self._count}"
 
     async def follow(self, watcher: Watcher) -> None:
         """Until that watcher ends. Raises what ended it."""
@@ -56,22 +56,22 @@ class Feed:
             async for batch in watcher.events():
                 if self._watcher is None:
                     self._watcher = watcher
-                    self._begin()
-                self._take([*batch, *self._own_headroom(batch)])
+                    self._reset()
+                self._publish([*batch, *self._own_headroom(batch)])
         finally:
             self._watcher, self._has_ended = None, True
             self._wake()
 
-    def tell(self, notice: events.Notice) -> None:
-        """One from the service itself, which is no sign that the watcher lives."""
-        self._take([notice], heartbeat=False)
+    def publish_notice(self, notice: events.Notice) -> None:
+        """A notice from the service itself. It does not count as the watcher's heartbeat."""
+        self._publish([notice], heartbeat=False)
 
     def verdict(self) -> Verdict:
         board, now = self.board, clock.now()
         stopped, quiet = self._has_ended or board.stopping, now > self._quiet_after
-        # Questions pile up while it is suspended, and come before it has had a look at the mesh.
-        has_looked = board.sweep is None or board.sweep.at > self._woke_at
-        stuck = board.is_stuck(now) or not has_looked
+        # After a suspension the verdict is out of date until the watcher has swept again.
+        has_swept = board.sweep is None or board.sweep.at > self._woke_at
+        stuck = board.is_stuck(now) or not has_swept
         return as_it_stands(board.verdict, stopped=stopped, quiet=quiet, stuck=stuck)
 
     async def wait(self, seconds: float) -> bool:
@@ -81,17 +81,17 @@ class Feed:
         return False
 
     def since(self, position: str) -> bytes:
-        """The later events as a JSON array. For a position that is unknown or too old, they are
-        those that build the present from a `Started`."""
-        life, _, count = position.partition("-")
+        """The later events as a JSON array. A position that is unknown or too old gets a
+        snapshot instead: a `Started`, and the latest event on each subject."""
+        epoch, _, count = position.partition("-")
         behind = self._count - int(count) if count.isdecimal() and len(count) < 16 else -1
-        if life != self._life or not 0 <= behind <= len(self._batches):
-            return encode(self._summary()).rstrip()
+        if epoch != self._epoch or not 0 <= behind <= len(self._batches):
+            return encode(self._snapshot()).rstrip()
         return b"[%s]" % b",".join(self._batches[-back] for back in range(behind, 0, -1))
 
-    def _begin(self) -> None:
+    def _reset(self) -> None:
         self.board = Board.empty(self.target.name)
-        self._life, self._count, self._bytes = os.urandom(6).hex(), 0, 0
+        self._epoch, self._count, self._bytes = os.urandom(6).hex(), 0, 0
         self._batches: deque[bytes] = deque()
         self._latest: dict[Hashable, Event] = {}
         self._quiet_after, self._has_ended = math.inf, False
@@ -108,7 +108,7 @@ class Feed:
         self._news.set()
         self._news = asyncio.Event()
 
-    def _take(self, batch: Sequence[Event], *, heartbeat: bool = True) -> None:
+    def _publish(self, batch: Sequence[Event], *, heartbeat: bool = True) -> None:
         for event in batch:
             self.board.apply(event)
             self._latest.pop(subject := subject_of(event), None)
@@ -128,16 +128,16 @@ class Feed:
             for listener in self.listeners:
                 listener(event)
 
-    def _summary(self) -> list[Event]:
-        told: list[Event] = []
+    def _snapshot(self) -> list[Event]:
+        snapshot: list[Event] = []
         for event in self._latest.values():
             match event:
                 case events.Recalled(id) if self.board.rows[id].finished is not None:
                     continue
                 case events.CheckFinished(result) if result.counts:
                     earlier = tuple(self.board.rows[result.id].recent)[:-1]
-                    told.append(events.Recalled(result.id, earlier, None))
+                    snapshot.append(events.Recalled(result.id, earlier, None))
                 case events.IncidentsChanged(incidents):
-                    event = events.IncidentsChanged(incidents, ())  # No bell for old news.
-            told.append(event)
-        return told
+                    event = events.IncidentsChanged(incidents, ())  # Not announced as new again.
+            snapshot.append(event)
+        return snapshot

@@ -18,7 +18,7 @@ _WORK_SHARE, _WORK_BURST_SECONDS = 0.2, 2.0
 
 
 class Role(IntEnum):
-    STRANGER = 0
+    ANONYMOUS = 0
     READER = 1
     OPERATOR = 2
 
@@ -35,48 +35,48 @@ class Refusal(Exception):
         )
 
 
-class Allowance:
-    """How much each sender may use: `burst` at once, and then `per_second`."""
+class RateLimit:
+    """A token bucket for each sender: `burst` at once, and then `per_second`."""
 
     def __init__(self, per_second: float, burst: float) -> None:
         self._per_second, self._burst = per_second, burst
-        self._rested: dict[Hashable, float] = {}
+        self._full_at: dict[Hashable, float] = {}
         """When each will have its whole burst again."""
 
     @classmethod
-    def of_work(cls) -> "Allowance":
-        """In seconds, for answers that take the processor from the checks."""
+    def of_cpu_time(cls) -> "RateLimit":
+        """In seconds of work, for answers that take CPU time from the checks."""
         return cls(_WORK_SHARE, _WORK_BURST_SECONDS)
 
     def wait(self, sender: Hashable) -> float:
         """Seconds until it has some left."""
-        rested = self._rested.get(sender, -math.inf)
-        return max(rested - self._burst / self._per_second - clock.now(), 0)
+        full_at = self._full_at.get(sender, -math.inf)
+        return max(full_at - self._burst / self._per_second - clock.now(), 0)
 
     def use(self, sender: Hashable, amount: float) -> None:
-        rested = max(self._rested.pop(sender, -math.inf), clock.now())
-        self._rested[sender] = rested + amount / self._per_second
-        if len(self._rested) > _MOST_COUNTED:
-            del self._rested[next(iter(self._rested))]
+        full_at = max(self._full_at.pop(sender, -math.inf), clock.now())
+        self._full_at[sender] = full_at + amount / self._per_second
+        if len(self._full_at) > _MOST_COUNTED:
+            del self._full_at[next(iter(self._full_at))]
 
 
 class Guard:
     def __init__(self, tokens: Mapping[Role, Secret]) -> None:
         self._tokens = {role: token.reveal().encode() for role, token in tokens.items()}
-        self._requests = Allowance(PER_SECOND, BURST)
+        self._requests = RateLimit(PER_SECOND, BURST)
 
     def role_of(self, token: str) -> Role:
         shown = token.strip().encode(errors="replace")
         known = (role for role, it in self._tokens.items() if hmac.compare_digest(it, shown))
-        return next(known, Role.STRANGER)
+        return next(known, Role.ANONYMOUS)
 
     def admit(self, role: Role, needed: Role, address: str | None) -> None:
-        """Raises Refusal. Strangers are counted apart, so that they use up nobody's share."""
-        sender = role or (address, needed is Role.STRANGER)
+        """Raises Refusal. Requests with no token count by address, and use up no token's limit."""
+        sender = role or (address, needed is Role.ANONYMOUS)
         if self._requests.wait(sender):
             raise Refusal(429, f"over {PER_SECOND} requests a second; ask less often")
         self._requests.use(sender, 1)
-        if role < needed and role is Role.STRANGER:
+        if role < needed and role is Role.ANONYMOUS:
             raise Refusal(401, "the token is wrong or missing; it goes in the Authorization header")
         if role < needed:
             raise Refusal(403, "this token can only read")

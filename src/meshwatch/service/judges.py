@@ -41,21 +41,21 @@ class Judges:
         self._in_turn = threading.Lock()
 
     def resume(self) -> None:
-        """Take up each deploy whose judge was killed, so that it ends even if its client has."""
+        """Restart the judge of each unfinished deploy, so that it ends even with no client left."""
         for exchange in map(Exchange, self._folder.glob("*")):
             if (last := exchange.last_call()) and last[0].deploying:
                 with suppress(InputError, OSError, Refusal):  # Its client is told, if it calls.
-                    self._pass_on(exchange, last[0], "")
+                    self._deliver(exchange, last[0], "")
 
     async def answer(self, call: Call, by: str) -> Reply:
         """As soon as there is news, or else after a second."""
         exchange = Exchange.within(self._folder, call.request.wishes.id)
 
-        def pass_on() -> None:
+        def deliver() -> None:
             with self._in_turn:
-                self._pass_on(exchange, call, by)
+                self._deliver(exchange, call, by)
 
-        await asyncio.to_thread(pass_on)
+        await asyncio.to_thread(deliver)
         nothing = Reply(heard=call.heard, may_deploy=call.deploying)
         for _ in range(int(_WAIT_SECONDS / _POLL_SECONDS)):
             await asyncio.sleep(_POLL_SECONDS)
@@ -63,7 +63,7 @@ class Judges:
                 break
         return reply
 
-    def _pass_on(self, exchange: Exchange, call: Call, by: str) -> None:
+    def _deliver(self, exchange: Exchange, call: Call, by: str) -> None:
         self._running = [it for it in self._running if it.poll() is None]
         if exchange.is_finished:
             return
@@ -72,9 +72,9 @@ class Judges:
                 raise Refusal(429, f"{MOST_JUDGES} gates are being judged already")
             self._remove_old()
         launch = self._launch(call.request, by)
-        exchange.pass_on(call)
+        exchange.write_call(call)
         if (lock := try_lock(exchange.lock)) is None:
-            return  # Its judge is at work, and may have been started by an earlier watcher.
+            return  # Its judge is running. An earlier watcher may have started it.
         with lock:
             if not exchange.is_finished:
                 self._start(exchange, launch, lock.fileno())

@@ -44,7 +44,7 @@ async def serving(
     assert handlers is not None
 
     def accept() -> web.RequestHandler:
-        """One connection too many ends the oldest idle one, so that those keep nobody out."""
+        """At the limit the oldest idle connection is closed, so idle ones keep nobody out."""
         connections = [it for it in handlers.connections if it.transport]
         idle = (it for it in connections if it not in busy)
         if len(connections) >= MAX_CONNECTIONS and (oldest := next(idle, None)):

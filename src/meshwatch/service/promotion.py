@@ -16,9 +16,9 @@ from meshwatch.verdict.freshness import before_recheck
 _MOST_REMEMBERED = 1000
 # A question that was not asked for this long is about another deploy, though its name be the same.
 _FORGOTTEN_SECONDS = 600.0
-# A reader can make the watcher start over, but must not keep the go-ahead from everyone else. So a
-# recheck gets time to end, and its go-ahead then stands for as long as it took, up to a limit.
-_RECHECK_SECONDS, _LONGEST_REST = 300.0, 60.0
+# Any reader can order rechecks, and back to back they would never let the verdict be PROCEED. So a
+# recheck gets time to end, and the next waits for as long as that one took, up to a limit.
+_RECHECK_SECONDS, _LONGEST_PAUSE = 300.0, 60.0
 _ORDER_SECONDS = 3.0
 
 
@@ -32,7 +32,7 @@ class Promotions:
         """When each was first and last asked about."""
         self._underway: float | None = None
         """When the recheck was ordered that has yet to give a go-ahead."""
-        self._rests_until = -math.inf
+        self._next_recheck_at = -math.inf
         self._rechecked = -math.inf, -math.inf
         """When the last recheck that took effect was ordered, and when the watcher confirmed it."""
         feed.listeners.append(self._on_event)
@@ -44,8 +44,8 @@ class Promotions:
         self._asked[deploy] = first, now
         if len(self._asked) > _MOST_REMEMBERED:
             del self._asked[next(iter(self._asked))]
-        if first > self._rechecked[0] and now > self._rests_until and self._feed.is_alive:
-            self._underway, self._rests_until = now, now + _RECHECK_SECONDS
+        if first > self._rechecked[0] and now > self._next_recheck_at and self._feed.is_alive:
+            self._underway, self._next_recheck_at = now, now + _RECHECK_SECONDS
             with suppress(InputError, TimeoutError):  # It has stopped or hangs, which is a HOLD.
                 await asyncio.wait_for(self._feed.watcher.order(Recheck()), _ORDER_SECONDS)
                 self._rechecked = now, clock.now()
@@ -59,5 +59,5 @@ class Promotions:
         proceeds = isinstance(event, VerdictChanged) and event.verdict.decision is Decision.PROCEED
         if proceeds and self._underway is not None:
             now = clock.now()
-            self._rests_until = now + min(now - self._underway, _LONGEST_REST)
+            self._next_recheck_at = now + min(now - self._underway, _LONGEST_PAUSE)
             self._underway = None

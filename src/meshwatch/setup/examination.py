@@ -65,13 +65,13 @@ async def examine(session: Session, *, discover: bool = False) -> Examination:
     await asyncio.gather(*(session.dialer.scout(it.url) for it in reached))
     if visits and not reached:
         found.unmet[needs.BROKER] = "no broker can be reached"
-    _describe_twins(reached, session, found)
+    _describe_duplicates(reached, session, found)
     await _describe_cluster(reached, session, found, discovered=discover)
     for it in reached:
         _describe_jetstream(it, found)
     if session.target.api:
         async with Access(session) as access:
-            await _try_door(access, found)
+            await _try_http_api(access, found)
     _mention_proxy(session.target, found)
     if reached:
         facts = await survey(session)
@@ -152,7 +152,7 @@ def _describe_tls(tried: Visit, target: Target, found: Examination) -> None:
     found.note("TLS", True, "; ".join(facts))
 
 
-def _describe_twins(reached: list[Visit], session: Session, found: Examination) -> None:
+def _describe_duplicates(reached: list[Visit], session: Session, found: Examination) -> None:
     own = [it for it in reached if it.url not in session.membership.balancers]
     for one, other in combinations(own, 2):
         if one.server.id == other.server.id:
@@ -201,7 +201,7 @@ async def _describe_cluster(
 
 
 def _describe_jetstream(tried: Visit, found: Examination) -> None:
-    """Only where the broker's own may not be the mesh's."""
+    """Noted only where the mesh's JetStream may be another than this broker's own."""
     if domain := tried.server.jetstream_domain:
         has = f"has JetStream in the domain {domain}"
     elif not tried.server.jetstream:
@@ -218,7 +218,7 @@ def _mention_proxy(target: Target, found: Examination) -> None:
         found.note("proxy", None, f"{given[0]} is set and not used: every connection is direct")
 
 
-async def _try_door(access: Access, found: Examination) -> None:
+async def _try_http_api(access: Access, found: Examination) -> None:
     try:
         response = await access.http.get(f"{access.api}/v1/capabilities")
     except WireError as error:

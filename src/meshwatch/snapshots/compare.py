@@ -1,4 +1,4 @@
-"""Holding an exchange against recorded histories, and finding where it first leaves them."""
+"""Comparing an exchange with the recorded histories, and finding where it first differs."""
 
 import json
 from collections import Counter, defaultdict, deque
@@ -114,32 +114,32 @@ class _Walk:
         return recorded.shape == seen.shape and self._pairing.fits(recorded.names, seen.names)
 
     def _distance(self, recorded: Line, seen: Line) -> int:
-        """Two senders may begin alike, and only what else names them tells them apart."""
+        """Breaks a tie between lanes that begin alike, by where else their placeholders appear."""
         theirs, ours = self._roles
         pairs = set(zip(recorded.names, seen.names, strict=True))
         return sum(((theirs[a] - ours[b]) + (ours[b] - theirs[a])).total() for a, b in pairs)
 
     def _explain(self, line: Line, rest: Sequence[Line]) -> tuple[str, str, str]:
         lacking, extra = _unshared([it for lane in self._lanes for it in lane], rest)
-        where, said = _place(line, self._seen), self._pairing.as_recorded(_gist(line))
+        where, said = _place(line, self._seen), self._pairing.as_recorded(_excerpt(line))
         for lane in self._lanes:
             if any(self._same(it, line) for it in lane):
                 if lacking[lane[0].shape]:
                     return self._missing(lane[0])
-                return f"{where}, out of order", _gist(lane[0]), said
+                return f"{where}, out of order", _excerpt(lane[0]), said
         heads = [lane[0] for lane in self._lanes if lane and lane[0].channel == line.channel]
         if extra[line.shape]:
             heads = [it for it in heads if lacking[it.shape]]
         if not heads:
             return f"{where}, added", _NOTHING, said
-        nearest = max(heads, key=lambda it: self._likeness(it, line))
+        nearest = max(heads, key=lambda it: self._similarity(it, line))
         path, expected, seen = self._difference(nearest.entry, line.entry, "") or ("", "", said)
         return f"{where}, {brief(path.removeprefix('.') or 'the message')}", expected, seen
 
     def _missing(self, line: Line) -> tuple[str, str, str]:
-        return f"{_place(line, self._history)}, missing", _gist(line), _NOTHING
+        return f"{_place(line, self._history)}, missing", _excerpt(line), _NOTHING
 
-    def _likeness(self, recorded: Line, seen: Line) -> tuple[int, int]:
+    def _similarity(self, recorded: Line, seen: Line) -> tuple[int, int]:
         related = set(recorded.names) & {self._pairing.as_recorded(it) for it in seen.names}
         return len(related), -len(set(recorded.shape.split()) ^ set(seen.shape.split()))
 
@@ -198,7 +198,7 @@ def _place(line: Line, among: Sequence[Line]) -> str:
     return brief(f"{link} {arrow} {unnumbered(asked)}", _MAX_SHOWN)
 
 
-def _gist(line: Line) -> str:
+def _excerpt(line: Line) -> str:
     entry = line.entry
     parts = dig(entry, "body", "error"), dig(entry, "body", "payload"), entry.get("body")
     return _shown(next((it for it in parts if it is not None), entry.get("text", "")))

@@ -43,7 +43,7 @@ class Snapshots:
     histories: dict[str, list[RecordedHistory]] = field(default_factory=dict)
 
     def drift(self, result: Result) -> Drift | None:
-        """Only a pass is compared: a red or a skip has its own story."""
+        """Only a pass is compared, since a red or a skip is reported anyway."""
         recorded = [history.lines for history in self.histories.get(result.id, [])]
         for node, entries in _exchanges(result).items():
             if drift := drift_from(recorded, lines_of(entries)):
@@ -64,7 +64,7 @@ def snapshot_files(folder: Path) -> list[Path]:
 def _is_check(id: str) -> bool:
     if id in check_index():
         return True
-    from meshwatch.checks.harness.own import is_own_check  # It loads NATS, which a view spares.
+    from meshwatch.checks.harness.own import is_own_check  # Slow: it imports NATS.
 
     return is_own_check(id)
 
@@ -80,7 +80,7 @@ def record(folder: Path, results: Sequence[Result], *, afresh: bool = False) -> 
     """Store the passes that have no history, or with `afresh` all in place of what they had.
     Gives the ids that were written."""
     with folder_lock(folder):
-        before = Snapshots(folder) if afresh else _as_it_is(folder, results)
+        before = Snapshots(folder) if afresh else _read_for(folder, results)
         known = (result for result in results if result.id in before.histories)
         if differing := [(it.id, drift) for it in known if (drift := before.drift(it))]:
             told = (
@@ -107,7 +107,7 @@ def accept(
         raise InputError("an alternative needs a reason; nothing was written")
     said = printable(redact(reason.strip()), lines=True)
     with folder_lock(folder):
-        before = _as_it_is(folder, results)
+        before = _read_for(folder, results)
         for id in (result.id for result in results):
             if shown and shown.histories.get(id) != before.histories.get(id):
                 changed = _path(folder, id)
@@ -121,7 +121,7 @@ def _exchanges(result: Result) -> dict[str, list[Json]]:
     return {node: normalise(messages, result.at) for node, messages in by_node(result).items()}
 
 
-def _as_it_is(folder: Path, results: Iterable[Result]) -> Snapshots:
+def _read_for(folder: Path, results: Iterable[Result]) -> Snapshots:
     paths = (_path(folder, result.id) for result in results)
     return Snapshots(folder, {path.stem: _read(path) for path in paths if path.exists()})
 

@@ -36,7 +36,7 @@ def shapes_of(messages: Iterable[Message]) -> dict[str, Shape]:
 
 
 def shape_differences(first: Shape, second: Shape) -> Iterator[tuple[str, str, str]]:
-    """Each path at which they part, with what each has there. An empty list shows nothing of its
+    """Each path at which they differ, with what each has there. An empty list shows nothing of its
     items, and a null nothing of its type."""
     for path in sorted(first.keys() | second.keys()):
         ours, theirs = first.get(path, ()), second.get(path, ())

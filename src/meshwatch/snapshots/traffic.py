@@ -30,7 +30,7 @@ def by_node(result: Result) -> dict[str, list[Message]]:
 
 
 def caused(messages: Sequence[Message]) -> Caused:
-    """Without a poll's earlier looks, what strangers sent, and our agents' answers to either."""
+    """Drops a poll's earlier attempts, other parties' messages, and our answers to either."""
     envelopes = [parse_object(it.body) if it.kind == "nats" else None for it in messages]
     mentioned: dict[str, int] = {}
     for message, envelope in zip(messages, envelopes, strict=True):

@@ -96,7 +96,7 @@ class LiveSource(Source):
     async def _listen(self, wake: Callable[[], object]) -> None:
         try:
             async for batch in self._watcher.events():
-                self._hear(batch, wake)
+                self._on_batch(batch, wake)
             failure: Exception = WatcherFailed("it was told to end by another program")
         except Exception as error:
             failure = error
@@ -104,7 +104,7 @@ class LiveSource(Source):
             self.failure = failure
             wake()
 
-    def _hear(self, batch: Sequence[Event], wake: Callable[[], object]) -> None:
+    def _on_batch(self, batch: Sequence[Event], wake: Callable[[], object]) -> None:
         from meshwatch.engine import events  # After the first paint.
 
         if (batch and not self._unread) or self.is_quiet(clock.now()):

@@ -69,7 +69,7 @@ def tls_context(target: Target) -> ssl.SSLContext | None:
 
 
 def usable(context: ssl.SSLContext | None) -> ssl.SSLContext:
-    """What to connect with now."""
+    """The context to connect with now: reloaded if its files have changed, or else the system's."""
     if isinstance(context, Trust):
         with suppress(InputError):  # Files in the midst of a rotation; the last good ones stay.
             context.load_files()

@@ -14,7 +14,7 @@ REMIND_SECONDS = 3600.0
 _REMIND_OF_WARNING = 86400.0
 # For how long a HOLD must last before it is announced.
 _FINAL_HOLD, _LEAST_HOLD, _HOLD_IN_ROLLOUT, _STUCK = 10.0, 20.0, 600.0, 3600.0
-# For how long a ROLL BACK waits for its rollout's result, which then tells both in one message.
+# For how long a ROLL BACK waits for its rollout's result, so that one message can tell both.
 _RESULT_WAIT = {Phase.DEPLOY: 15.0, Phase.AFTER: 60.0}
 _LONGEST_STEP = 60.0
 _WAITS = (Reason.WAITING, Reason.ROLL, Reason.BUSY)
@@ -22,7 +22,7 @@ WARNING_KIND = "running-out"
 
 
 @dataclass(frozen=True)
-class Standing:
+class OpenAlert:
     """A ROLL BACK or a HOLD that people were told of, and that has not cleared."""
 
     decision: Decision
@@ -35,18 +35,18 @@ class Standing:
 
 
 @dataclass(frozen=True)
-class Told:
+class Announced:
     """What people have been told, which must outlive a restart."""
 
     results_until: float
-    """Every rollout that was decided by then is dealt with."""
-    standing: Standing | None = None
+    """Rollouts that were decided by this time need no further message."""
+    standing: OpenAlert | None = None
     warnings: dict[str, float] = field(default_factory=dict)
-    """When each was last told."""
+    """When each warning was last sent, by its key."""
 
 
 class Announcer:
-    def __init__(self, told: Told, *, settle: float, remind: float = REMIND_SECONDS) -> None:
+    def __init__(self, told: Announced, *, settle: float, remind: float = REMIND_SECONDS) -> None:
         self.told = told
         # A silence rolls back after the settle time, and its HOLD should not be told just before.
         self._lasting, self._remind = max(2 * settle, _LEAST_HOLD), remind
@@ -59,7 +59,7 @@ class Announcer:
         self._polled: float | None = None
         self._replaying = True
 
-    def take(self, event: events.Event) -> None:
+    def on_event(self, event: events.Event) -> None:
         match event:
             case events.Started():
                 self._replaying = True
@@ -68,7 +68,7 @@ class Announcer:
             case events.HeadroomMeasured(headroom):
                 self._headroom = headroom
             case events.FactStored(entry):
-                self._take_fact(entry)
+                self._on_fact(entry)
 
     def poll(self, verdict: Verdict, now: float) -> list[Notification]:
         """What is to be sent now. Call it about once a second, and store `told` with its answer."""
@@ -77,13 +77,13 @@ class Announcer:
         results, self._results = self._results, []
         return [*results, *self._of_verdict(verdict, now), *self._of_headroom(verdict, now)]
 
-    def _take_fact(self, entry: StoredFact[Fact]) -> None:
+    def _on_fact(self, entry: StoredFact[Fact]) -> None:
         fact, standing = entry.fact, self.told.standing
         if entry.is_operator_marker:
             self._phase = Phase.DECIDED
             self._lasted.clear()
             if standing and (entry.at > standing.since or not self._replaying):
-                self._stand(replace(standing, marked=True))
+                self._set_alert(replace(standing, marked=True))
         elif isinstance(fact, RolloutPlan):
             self._names[fact.id] = fact.name
         elif isinstance(fact, PhaseBegan):
@@ -92,9 +92,9 @@ class Announcer:
                 self._lasted.clear()
                 name = self._names.pop(fact.rollout, None)
                 if fact.decision and (entry.at > self.told.results_until or not self._replaying):
-                    self._take_result(fact, name, entry.at)
+                    self._on_result(fact, name, entry.at)
 
-    def _take_result(self, fact: PhaseBegan, name: str | None, at: float) -> None:
+    def _on_result(self, fact: PhaseBegan, name: str | None, at: float) -> None:
         decision, standing = Decision(fact.decision), self.told.standing
         self._results.append(
             Notification(
@@ -105,9 +105,9 @@ class Announcer:
         if decision is Decision.PROCEED:
             return
         if standing and not standing.marked and standing.decision in (decision, Decision.ROLL_BACK):
-            self._stand(replace(standing, told_at=at))
+            self._set_alert(replace(standing, told_at=at))
         else:
-            self._stand(Standing(decision, at, at))
+            self._set_alert(OpenAlert(decision, at, at))
 
     def _of_verdict(self, verdict: Verdict, now: float) -> Iterator[Notification]:
         decision, standing = verdict.decision, self.told.standing
@@ -116,7 +116,7 @@ class Announcer:
         )
         if decision is Decision.PROCEED:
             self._lasted.clear()
-            self._stand(None)
+            self._set_alert(None)
             # A rollout that never began, say, leaves nothing on the mesh to clear.
             if standing and (standing.kinds or standing.marked):
                 yield replace(
@@ -126,22 +126,22 @@ class Announcer:
                     since=standing.since,
                 )
             return
-        if self._lasted[decision, verdict.kind] < self._patience_with(verdict, now):
+        if self._lasted[decision, verdict.kind] < self._delay_for(verdict, now):
             return
         if standing is None or standing.marked or standing.decision is not decision:
-            self._stand(Standing(decision, now, now, (verdict.kind,)))
+            self._set_alert(OpenAlert(decision, now, now, (verdict.kind,)))
             yield message
         elif not standing.kinds:
-            self._stand(replace(standing, kinds=(verdict.kind,)))
+            self._set_alert(replace(standing, kinds=(verdict.kind,)))
         elif decision is Decision.HOLD and verdict.kind not in (*standing.kinds, *_WAITS):
-            # Or a harmless HOLD that nobody mends would hide an outage.
-            self._stand(replace(standing, told_at=now, kinds=(*standing.kinds, verdict.kind)))
+            # Announce a new kind of HOLD too, or a lasting harmless one would hide an outage.
+            self._set_alert(replace(standing, told_at=now, kinds=(*standing.kinds, verdict.kind)))
             yield message
         elif abs(now - standing.told_at) >= self._remind:
-            self._stand(replace(standing, told_at=now))
+            self._set_alert(replace(standing, told_at=now))
             yield replace(message, event=Occasion.REMINDER, since=standing.since)
 
-    def _patience_with(self, verdict: Verdict, now: float) -> float:
+    def _delay_for(self, verdict: Verdict, now: float) -> float:
         """For how many seconds it must have stood to be worth a message."""
         # A rollout that was killed is never decided.
         phase = self._phase if now - self._phase_at < _STUCK else Phase.DECIDED
@@ -154,7 +154,7 @@ class Announcer:
         return _FINAL_HOLD if verdict.final else self._lasting
 
     def _of_headroom(self, verdict: Verdict, now: float) -> Iterator[Notification]:
-        """What cannot be seen just now neither warns nor clears."""
+        """A resource that cannot be measured just now neither raises a warning nor clears one."""
         warned = dict(self.told.warnings)
         for it in self._headroom:
             message = Notification(
@@ -168,5 +168,5 @@ class Announcer:
                 yield replace(message, event=Occasion.WARNING_CLEARED, advice="")
         self.told = replace(self.told, warnings=warned)
 
-    def _stand(self, standing: Standing | None) -> None:
+    def _set_alert(self, standing: OpenAlert | None) -> None:
         self.told = replace(self.told, standing=standing)

@@ -14,8 +14,8 @@ from meshwatch.verdict.decision import ADVICE
 _LONGEST_FIELD = 1000
 _LATE_SECONDS = 120
 _LOOKALIKES = str.maketrans("<>`", "‹›'")
-# Inside a mention, a URL, a host name, a Markdown link and an HTML entity.
-_JOINTS = re.compile(r"(?<=@)|(?<=:)(?=//)|(?<=\w\.)(?=[^\W\d])|(?<=\])(?=\()|(?<=&)(?=#?\w+;)")
+# Where to break up a mention, a URL, a host name, a Markdown link or an HTML entity.
+_BREAKS = re.compile(r"(?<=@)|(?<=:)(?=//)|(?<=\w\.)(?=[^\W\d])|(?<=\])(?=\()|(?<=&)(?=#?\w+;)")
 _ZERO_WIDTH_SPACE = "\u200b"
 
 
@@ -79,4 +79,4 @@ def quoted(text: str) -> str:
     on <...>, and Slack links addresses, so those get lookalikes and invisible breaks.
     """
     line = brief(text.strip(), _LONGEST_FIELD).translate(_LOOKALIKES)
-    return f"`{_JOINTS.sub(_ZERO_WIDTH_SPACE, line)}`" if line else ""
+    return f"`{_BREAKS.sub(_ZERO_WIDTH_SPACE, line)}`" if line else ""

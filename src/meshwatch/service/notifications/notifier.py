@@ -11,7 +11,7 @@ from meshwatch.model.errors import InputError
 from meshwatch.model.records import pack
 from meshwatch.model.target import Target
 from meshwatch.model.text import span
-from meshwatch.service.notifications.announcer import REMIND_SECONDS, Announcer, Told
+from meshwatch.service.notifications.announcer import REMIND_SECONDS, Announced, Announcer
 from meshwatch.service.notifications.outbox import FORMAT, Letter, Outbox, read_outbox
 from meshwatch.service.notifications.receivers import NotDelivered, Receiver
 from meshwatch.store import places
@@ -40,14 +40,14 @@ class Notifier:
         """Raises InputError if another process has the outbox.
 
         verdict: as it stands, since a watcher that has died or hangs sends no event to say so
-        publish: hears of its troubles
+        publish: gets a notice whenever delivering or storing fails, or works again
         """
         self._name, self._verdict, self._publish = target.name, verdict, publish
         self._receivers = {it.key: it for it in receivers}
         self._path = places.target_dir(target) / "notifications.json"
         self._held = ExitStack()
         self._unreadable: str | None = None
-        self._outbox = self._open().owed_to(set(self._receivers))
+        self._outbox = self._open().without_delivered(set(self._receivers))
         self._stored: Outbox | None = None
         self._announcer = Announcer(self._outbox.told, settle=settle, remind=remind)
         self._has_mail = {key: asyncio.Event() for key in self._receivers}
@@ -55,8 +55,8 @@ class Notifier:
         self._problems: dict[str, str | None] = {}
 
     def on_event(self, event: Event) -> None:
-        self._announcer.take(event)
-        if isinstance(event, Started):  # Its readers begin with an empty board.
+        self._announcer.on_event(event)
+        if isinstance(event, Started):  # Readers have lost our notices, so publish them again.
             self._problems.clear()
 
     async def run(self) -> None:
@@ -65,7 +65,7 @@ class Notifier:
         with self._held:
             try:
                 while True:
-                    await uninterrupted(self._take_news())
+                    await uninterrupted(self._queue_news())
                     for has_mail in self._has_mail.values():
                         has_mail.set()
                     ended, _ = await asyncio.wait(senders, timeout=_POLL_SECONDS)
@@ -83,13 +83,13 @@ class Notifier:
                 return read_outbox(self._path, now)
         except (InputError, OSError) as error:
             self._unreadable = f"cannot use the outbox: {error}; mend or delete it, and restart"
-            return Outbox(FORMAT, Told(now))
+            return Outbox(FORMAT, Announced(now))
         raise InputError(
             f"another watcher sends the notifications for {self._name}; stop it, or give this one "
             "a data folder of its own with XDG_DATA_HOME"
         )
 
-    async def _take_news(self) -> None:
+    async def _queue_news(self) -> None:
         news = self._announcer.poll(self._verdict(), time.time())
         self._outbox = self._outbox.with_news(self._announcer.told, news)
         await self._store()
@@ -127,15 +127,15 @@ class Notifier:
                     self._report(receiver.key, None)
 
     async def _deliver(self, letter: Letter, receiver: Receiver) -> None:
-        await self._store()  # Or a restart could announce it again, under another id.
+        await self._store()  # First, or a restart could announce it again under another id.
         body = letter.notification.to_json(self._name, time.time()) | {"id": letter.id}
         await receiver.deliver(json.dumps(body).encode())
         delivered = self._outbox.after_delivery(letter.id, receiver.key)
-        self._outbox = delivered.owed_to(set(self._receivers))
+        self._outbox = delivered.without_delivered(set(self._receivers))
         await self._store()
 
     async def _end(self, senders: list[asyncio.Task[None]]) -> None:
-        await self._take_news()
+        await self._queue_news()
         await end_tasks(senders)
 
     def _report(self, topic: str, problem: str | None) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from meshwatch.model.errors import InputError
 from meshwatch.model.records import BadRecord, load
 from meshwatch.protocol.jsontext import dig
-from meshwatch.service.notifications.announcer import Told
+from meshwatch.service.notifications.announcer import Announced
 from meshwatch.service.notifications.notification import Notification, Occasion
 from meshwatch.store.files import read_json
 
@@ -23,16 +23,16 @@ class Letter:
     id: str
     notification: Notification
     taken_by: tuple[str, ...] = ()
-    """The keys of the receivers that have it. Any other gets it, so a mended URL loses none."""
+    """The keys of the receivers that have it. Any other gets it, even one added later."""
 
 
 @dataclass(frozen=True)
 class Outbox:
     format: int
-    told: Told
+    told: Announced
     letters: tuple[Letter, ...] = ()
 
-    def with_news(self, told: Told, news: list[Notification]) -> "Outbox":
+    def with_news(self, told: Announced, news: list[Notification]) -> "Outbox":
         """Past the limit the oldest reminders go first, and then the oldest of the rest."""
         letters = [*self.letters, *(Letter(os.urandom(8).hex(), it) for it in news)]
         while len(letters) > MOST_WAITING:
@@ -50,15 +50,15 @@ class Outbox:
         )
         return replace(self, letters=tuple(letters))
 
-    def owed_to(self, receivers: set[str]) -> "Outbox":
+    def without_delivered(self, receivers: set[str]) -> "Outbox":
         letters = (it for it in self.letters if not receivers <= {*it.taken_by})
         return replace(self, letters=tuple(letters))
 
 
 def read_outbox(path: Path, now: float) -> Outbox:
-    """A first one starts from `now`, and leaves the history's earlier rollouts untold."""
+    """A first one starts from `now`, and announces none of the history's earlier rollouts."""
     if not os.access(path, os.F_OK):
-        return Outbox(FORMAT, Told(now))
+        return Outbox(FORMAT, Announced(now))
     document = read_json(path)
     if isinstance(format := dig(document, "format"), int) and format > FORMAT:
         raise InputError(f"{path} is from a newer meshwatch")

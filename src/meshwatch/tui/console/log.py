@@ -51,7 +51,7 @@ class TranscriptLog(ScrollView, can_focus=True):
         self.page = Page((), 0, 0)
         self.following = True
         self._cursor: int | None = None
-        """A line's number. None rests on the newest."""
+        """The selected line's number. None follows the newest."""
         self._rows: dict[int, list[Pieces]] = {}
         self._tops = [0]
         self._width = 0

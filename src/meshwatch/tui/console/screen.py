@@ -37,8 +37,8 @@ _REFUSALS = (InputError, Missing, Unusable)
 
 
 class ConsoleScreen(ModalScreen[None]):
-    """Modal, so that the app's own keys rest while it is open. Installed, it keeps its draft,
-    transcript and key when it is left; unmounted, it removes what it registered."""
+    """Modal, so that the app's key bindings are off while it is open. It keeps its draft,
+    transcript and key when the user leaves it, and removes what it registered when unmounted."""
 
     CSS_PATH: ClassVar = ["../dialogs/dialogs.tcss", "screen.tcss"]
     AUTO_FOCUS = "#preset"
@@ -88,7 +88,7 @@ class ConsoleScreen(ModalScreen[None]):
     def on_mount(self) -> None:
         self._ready = True
         self._show_mode()
-        self._tell("Ready.")
+        self._show_status("Ready.")
         self._painter = self.set_interval(_REPAINT_SECONDS, self._repaint)
         if self._start_from is not None:
             self.load(self._start_from)
@@ -127,15 +127,17 @@ class ConsoleScreen(ModalScreen[None]):
         try:
             self._start(Draft.from_message(message))
         except BadDraft as refusal:
-            self._tell(f"Refused: {refusal}", "bad")
+            self._show_status(f"Refused: {refusal}", "bad")
         else:
             if not message.verbatim:
-                self._tell("Loaded, but secrets in it were redacted when it was captured.", "doubt")
+                self._show_status(
+                    "Loaded, but secrets in it were redacted when it was captured.", "doubt"
+                )
 
     @on(Button.Pressed, "#send")
     def action_send(self) -> None:
         if self.busy:
-            self._tell("A call is running: wait for it, or cancel it with Ctrl+G.", "doubt")
+            self._show_status("A call is running: wait for it, or cancel it with Ctrl+G.", "doubt")
             return
         try:
             draft, script = self.form.draft(), self.form.script()
@@ -164,7 +166,7 @@ class ConsoleScreen(ModalScreen[None]):
     def _show_mode(self) -> None:
         if self.form.is_live and (reason := self.probe.why_not_live):
             self.query_one("#live", Toggle).value = False
-            self._tell(f"Refused: {reason}", "bad")
+            self._show_status(f"Refused: {reason}", "bad")
         live = self.form.is_live
         dry = "DRY RUN · read-only" if self.probe.readonly else "DRY RUN · simulated"
         self.query_one("#mode", Static).set_class(live, "live").update("LIVE" if live else dry)
@@ -185,7 +187,7 @@ class ConsoleScreen(ModalScreen[None]):
         if draft is not None:
             self.form.show(draft)
             self.form.blame(None)
-            self._tell("Loaded. It goes from the console's own key, with a new id and time.")
+            self._show_status("Loaded. It goes from the console's own key, with a new id and time.")
 
     def _question(self, draft: Draft, messages: list[Outgoing]) -> ConfirmDialog:
         what = [f"{brief(it.envelope['type'], 20)} on {brief(it.subject, 100)}" for it in messages]
@@ -204,10 +206,10 @@ class ConsoleScreen(ModalScreen[None]):
             self.run_worker(self._send(draft, None))
         else:
             self._set_busy(False)
-            self._tell("Not sent.")
+            self._show_status("Not sent.")
 
     async def _send(self, draft: Draft, script: Script | None) -> None:
-        self._tell("Running… Ctrl+G cancels.")
+        self._show_status("Running… Ctrl+G cancels.")
         self.transcript.action_follow()
         try:
             outcome = await self._background.run(self.probe.send(draft, script))
@@ -215,24 +217,24 @@ class ConsoleScreen(ModalScreen[None]):
             self._refuse(refusal, in_field=False)
         else:
             tone = "good" if outcome.ending.is_good else "bad" if outcome.ending.is_red else "doubt"
-            self._tell(f"{'Simulated: ' if script else ''}{outcome.text}", tone)
+            self._show_status(f"{'Simulated: ' if script else ''}{outcome.text}", tone)
         self._set_busy(False)
         self._repaint()
 
     async def _cancel(self) -> None:
         listening = bool(self.probe.subscriptions) and not self.busy
         if self.busy:
-            self._tell("Cancelling…")
+            self._show_status("Cancelling…")
         await self._background.run(self.probe.cancel())
         if listening:
-            self._tell("No longer listening.")
+            self._show_status("No longer listening.")
             self._set_busy(self.busy)
 
     def _refuse(self, refusal: Exception, *, in_field: bool = True) -> None:
-        self._tell(f"Refused: {refusal}", "bad")
+        self._show_status(f"Refused: {refusal}", "bad")
         self.form.blame(refusal.field if in_field and isinstance(refusal, BadDraft) else None)
 
-    def _tell(self, text: str, tone: str = "") -> None:
+    def _show_status(self, text: str, tone: str = "") -> None:
         self.query_one("#status", Static).set_classes(tone).update(line(brief(text)))
 
     def _set_busy(self, busy: bool) -> None:

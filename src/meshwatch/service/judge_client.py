@@ -20,7 +20,7 @@ _FIRST_ANSWER_SECONDS = 15.0
 _AFTER_INTERRUPT_SECONDS = 5.0
 
 
-class Following:
+class JudgeClient:
     def __init__(
         self, watcher: RemoteWatcher, request: Request, log: Callable[[str], None]
     ) -> None:
@@ -28,7 +28,7 @@ class Following:
         self.call = Call(request)
         self._changed = asyncio.Event()
         self._answered = False
-        self._quiet_since: float | None = None
+        self._unreachable_since: float | None = None
 
     def interrupt(self) -> None:
         self._update(interrupted=True)
@@ -58,14 +58,14 @@ class Following:
                 # Once the deploy has begun, even a refusal must not end in "bad usage".
                 if not (isinstance(error, Unanswered) or self.call.deploying):
                     raise
-                self._bear(str(error))
+                self._give_up_if_overdue(str(error))
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
             if reply is None:
                 continue
-            if self._quiet_since is not None:
+            if self._unreachable_since is not None:
                 self._log("the watcher answers again")
-            self._answered, self._quiet_since = True, None
+            self._answered, self._unreachable_since = True, None
             self.call = replace(self.call, heard=reply.heard)
             if reply.log:
                 self._log(reply.log.removesuffix("\n"))
@@ -84,19 +84,19 @@ class Following:
         finally:
             await end_tasks([calling])
 
-    def _bear(self, why: str) -> None:
+    def _give_up_if_overdue(self, why: str) -> None:
         """Raises Unanswered once the watcher has been away for too long."""
         call, now = self.call, clock.now()
-        if self._quiet_since is None:
-            self._quiet_since = now
+        if self._unreachable_since is None:
+            self._unreachable_since = now
             self._log(f"{why}; trying again")
         patience = call.request.wishes.timeout
         if call.deploying and call.deploy is None:
-            self._quiet_since = now  # The timeout counts from the command's end.
+            self._unreachable_since = now  # The timeout counts from the command's end.
         elif call.interrupted or not self._answered:
-            brief = _AFTER_INTERRUPT_SECONDS if call.interrupted else _FIRST_ANSWER_SECONDS
-            patience = min(patience, brief)
-        if now > self._quiet_since + patience:
+            shorter = _AFTER_INTERRUPT_SECONDS if call.interrupted else _FIRST_ANSWER_SECONDS
+            patience = min(patience, shorter)
+        if now > self._unreachable_since + patience:
             raise Unanswered(why)
 
     def _update(self, **changes: object) -> None:

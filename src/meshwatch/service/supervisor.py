@@ -1,4 +1,4 @@
-"""Keeping one target watched until the service stops."""
+"""Running one target's watcher, and restarting it, until the service stops."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from meshwatch.service.feed import Feed
 from meshwatch.wire.waiting import first_of
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
-TURN_SECONDS, _HUNG_TURNS = 10.0, 12
+CHECK_SECONDS, _CHECKS_UNTIL_HUNG = 10.0, 12
 
 
 async def keep_watching(
@@ -20,7 +20,7 @@ async def keep_watching(
     stopping: asyncio.Event,
     on_failure: Callable[[str], None] | None,
 ) -> None:
-    """With `on_failure`, one that fails or hangs is started again. Otherwise this raises."""
+    """With `on_failure`, a watcher that fails or hangs is restarted. Otherwise this raises."""
     pause = _FIRST_PAUSE
     while not stopping.is_set():
         began, why = clock.now(), "it was told to end"
@@ -43,11 +43,11 @@ async def _watch(feed: Feed, watcher: Watcher, stopping: asyncio.Event) -> None:
     ended = asyncio.Event()
     following = asyncio.create_task(feed.follow(watcher))
     following.add_done_callback(lambda _: ended.set())
-    silent = 0  # Counted in turns, so that our own suspension is not taken for its silence.
-    while not (stopping.is_set() or ended.is_set()) and silent < _HUNG_TURNS:
-        await first_of(stopping, ended, within=TURN_SECONDS)
+    silent = 0  # A count and no time, so that suspending this process cannot look like a hang.
+    while not (stopping.is_set() or ended.is_set()) and silent < _CHECKS_UNTIL_HUNG:
+        await first_of(stopping, ended, within=CHECK_SECONDS)
         silent = 0 if feed.is_alive else silent + 1
     await asyncio.to_thread(watcher.close)
     await following
-    if silent >= _HUNG_TURNS:
+    if silent >= _CHECKS_UNTIL_HUNG:
         raise WatcherFailed("it had stopped answering")
