@@ -127,6 +127,11 @@ def test_a_later_note_may_replace_or_join_an_earlier_one(verdicts, broken):
     )
 
 
+def test_a_total_that_is_no_number_is_a_wrong_answer():
+    listed = a2a_tasks.LIST(a2a_tasks.SHELF), [{"tasks": [], "seqs": [], "totalSize": "104"}]
+    assert verdict(A2aTasks(), (a2a_tasks.SHELVE(), None), listed) == "behind"
+
+
 def test_a_full_board_may_refuse_a_post_but_must_not_list_it():
     post = boards.POST(item="i0", title="t"), Answer(error="QUOTA_EXCEEDED")
     before = (rooms.OPEN(privacy="capability"), None), post

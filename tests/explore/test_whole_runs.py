@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 import pytest_asyncio
 
-from meshwatch.checks.explore import cast, explorer, x04_feeds
-from meshwatch.checks.explore.trial import Stage
+from meshwatch.checks.explore import explorer, roles, x04_feeds
+from meshwatch.checks.explore.trial import TrialRunner
 from meshwatch.checks.harness.catalogue import all_checks
 from meshwatch.explore.generators import feeds
 from meshwatch.explore.models.feeds import Feeds
@@ -61,7 +61,7 @@ async def test_a_run_that_is_out_of_time_is_neither_a_pass_nor_a_silence(target,
 
     async def slowly(run, *arguments):
         agreed = await try_one(run, *arguments)
-        run._cast.until = 0
+        run._roles.until = 0
         return agreed
 
     monkeypatch.setattr(explorer._Run, "_try", slowly)
@@ -96,7 +96,7 @@ async def test_a_low_rate_limit_is_waited_out_once(lab, target, monkeypatch, ref
             raise ProtocolError("RATE_LIMITED", "too many calls", retryable=True)
 
     monkeypatch.setattr(lab.service_limit, "charge", charge)
-    monkeypatch.setattr(cast, "_LAB_WINDOW", 0)
+    monkeypatch.setattr(roles, "_LAB_WINDOW", 0)
     result = await run_check(target, "x04")
     assert (result.cause, result.passed) == (cause, () if cause else (FIXED_PART,))
 
@@ -123,10 +123,10 @@ async def test_an_old_answer_that_was_slow_to_come_is_not_yet_stale():
         pass
 
     ctx = SimpleNamespace(tap=SimpleNamespace(patience=5, messages=[]), pause_until=nothing)
-    roles = SimpleNamespace(begin=id, fill=lambda it: it, unfill=lambda it: it)
+    keys = SimpleNamespace(begin=id, fill=lambda it: it, unfill=lambda it: it)
     driver = SimpleNamespace(
-        ctx=ctx, cast=roles, reset=nothing, perform=perform, declined=lambda *_: None
+        ctx=ctx, roles=keys, reset=nothing, perform=perform, declined=lambda *_: None
     )
-    stage = Stage(driver, Feeds())
-    stage._now = lambda: clock[0]
-    assert (await stage.play(SHORT)).rule is None
+    runner = TrialRunner(driver, Feeds())
+    runner._now = lambda: clock[0]
+    assert (await runner.play(SHORT)).rule is None

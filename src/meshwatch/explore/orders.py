@@ -1,4 +1,4 @@
-"""Finding an order of events that explains every answer so far.
+"""Finding an order of events that explains every answer so far, as a linearizability checker does.
 
 Writes that overlap may take effect in any order, so each order that still fits is kept. A read may
 show an earlier state until its view has shown a later one, and never after that.

@@ -72,14 +72,14 @@ class Shrinking:
         """`last` drew the wrong answer. The cheapest guesses come first: that it takes only the
         latest writes, or else only the latest steps."""
         whole = self.steps
-        bare = _bare(whole, last, is_read)
-        await self._tail(bare, 2 * len(bare))
+        writes = _only_writes(whole, last, is_read)
+        await self._tail(writes, 2 * len(writes))
         if self.steps is whole:
             await self._tail(whole, _SHORT_TAIL)
 
     async def last_write(self, last: Call | None, is_read: Callable[[Call], object]) -> None:
         """Only the likeliest guess, for when each try is costly."""
-        await self._try(_bare(self.steps, last, is_read)[-2:])
+        await self._try(_only_writes(self.steps, last, is_read)[-2:])
 
     async def smaller(self, field: str) -> None:
         """`field` is the one that was wrong, so members of that name are the likeliest cause."""
@@ -115,7 +115,7 @@ class Shrinking:
             lambda fails: Collection.shrink(  # type: ignore[no-untyped-call]
                 range(len(paths)),
                 lambda kept: fails(frozenset(kept) - {-1}),
-                ElementShrinker=_AsItIs,
+                ElementShrinker=_NoShrinking,
                 min_size=0,
                 from_order=lambda _: -1,
             ),
@@ -158,14 +158,14 @@ class Shrinking:
         return all(id(call) in before or self._is_lawful(call) for call in calls_in(steps))
 
 
-class _AsItIs:
+class _NoShrinking:
     @staticmethod
     def shrink(*_: object) -> None:
         pass
 
 
-def _bare(steps: Sequence, last: Call | None, is_read: Callable[[Call], object]) -> Sequence:
-    """The writes, and `last`."""
+def _only_writes(steps: Sequence, last: Call | None, is_read: Callable[[Call], object]) -> Sequence:
+    """The writes, and then `last` if it is a read."""
     writes = (tuple(it for it in step if not is_read(it)) for step in steps)
     return sequence(*writes, (last,) if last and is_read(last) else ())
 

@@ -63,9 +63,9 @@ class Switchboard:
     def set(self, effects: Iterable[Effects]) -> list["Component"]:
         """Put just these in force, and return the components whose class has changed."""
         self._on = list(effects)
-        return [it for it in list(self._components) if self.fit(it)]
+        return [it for it in list(self._components) if self.mix_in(it)]
 
-    def fit(self, component: "Component") -> bool:
+    def mix_in(self, component: "Component") -> bool:
         """Give it the subclasses of the faults that are on. False if it has them already."""
         self._components.add(component)
         old = type(component)
@@ -118,7 +118,7 @@ class Component:
 
     def __init__(self, switchboard: Switchboard) -> None:
         self.switchboard = switchboard
-        switchboard.fit(self)
+        switchboard.mix_in(self)
 
     def passes(self, rule: Rule, holds: object, case: str = "") -> bool:
         """A guard that keeps `rule`. `case` tells apart several guards of one rule."""

@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from meshwatch.checks.check import Body, Check, check
 from meshwatch.checks.context import Context
-from meshwatch.checks.explore.cast import Cast
+from meshwatch.checks.explore.roles import Roles
 from meshwatch.explore.model import UNKNOWN, Model, difference
 from meshwatch.explore.steps import Answer, Call, Sequence
 from meshwatch.model.check_info import Quota
+from meshwatch.model.status import UnderTest
 from meshwatch.model.text import brief
 from meshwatch.protocol import envelope
 from meshwatch.protocol.jsontext import Json, dig
@@ -18,17 +21,17 @@ from meshwatch.wire.errors import Silence
 
 RESERVE = 150
 """Calls beyond a run's usual ones: for kept findings, for asking again, and for shrinking."""
-DEADLINE = 300
+_DEADLINE = 300
 """Enough for the whole fixed part on a mesh that takes a second over each answer."""
 _OVER_A_LIMIT = ("QUOTA_EXCEEDED", "PAYLOAD_TOO_LARGE", "CONTEXT_TOO_LARGE")
 
 
 class Driver(ABC):
-    """It gets each client from `cast.caller`, which counts the calls, and journals what it creates
+    """It gets each client from `roles.caller`, which counts the calls, and journals what it creates
     with `ctx.hold`."""
 
-    def __init__(self, ctx: Context, cast: Cast) -> None:
-        self.ctx, self.cast = ctx, cast
+    def __init__(self, ctx: Context, roles: Roles) -> None:
+        self.ctx, self.roles = ctx, roles
 
     def cost(self, steps: Sequence) -> int:
         """The calls that a sequence takes on a sound mesh."""
@@ -53,20 +56,26 @@ class Service:
     """The name of its module in `meshwatch.explore.generators`, which has `fixed()`, the strategy
     `SEQUENCES` and `is_lawful(call)`."""
     model: Callable[[], Model]
-    driver: Callable[[Context, Cast], Driver]
+    driver: Callable[[Context, Roles], Driver]
     rule: Rule
     """The one that a run without a finding has shown to be kept."""
     keys: int
     calls: int
     """What a run on a sound mesh spends, the fixed part first."""
-    bytes: int = 64 * 1024
+    bytes: int
+    rooms: int = 0
 
-    @property
-    def costs(self) -> dict[Quota, int]:
-        return {Quota.SERVICE: self.calls + RESERVE + self.keys, Quota.BYTES: self.bytes}
+    def check(self, id: str, title: str, **declared: Any) -> Callable[[Body], Check]:
+        """`check`, with what follows from the service filled in."""
+        costs = {Quota.SERVICE: self.calls + RESERVE + self.keys, Quota.BYTES: self.bytes}
+        costs |= {Quota.ROOMS: self.rooms} if self.rooms else {}
+        declared |= {"costs": costs, "keys": self.keys, "deadline": _DEADLINE}
+        return check(id, title, under_test=UnderTest.SERVICE, **declared)
 
 
 class NotNow(Silence):
+    """The service answered that it cannot serve at present."""
+
     def __init__(self, answer: Answer) -> None:
         super().__init__(f"the service could not answer: {brief(answer.value)}")
         self.answer = answer

@@ -16,10 +16,10 @@ from functools import lru_cache
 from types import ModuleType
 
 from meshwatch.checks.context import Context
-from meshwatch.checks.explore.cast import Cast, OutOfBudget
 from meshwatch.checks.explore.driver import RESERVE, Service
 from meshwatch.checks.explore.found import MOST_TRIES, Found
-from meshwatch.checks.explore.trial import Stage
+from meshwatch.checks.explore.roles import OutOfBudget, Roles
+from meshwatch.checks.explore.trial import TrialRunner
 from meshwatch.explore.finding import Finding
 from meshwatch.explore.orders import TooManyOrders
 from meshwatch.explore.steps import Sequence, calls_in, digest
@@ -44,8 +44,8 @@ async def explore(ctx: Context, service: Service) -> str:
     """The whole body of an exploring check."""
     ctx.audit.modelled = True
     generator = await asyncio.wrap_future(_THREAD.submit(_load, service.generator))
-    cast = Cast(ctx, await ctx.connect("explorer"), service.keys, service.calls + _FULL_RESERVE)
-    run = _Run(ctx, service, generator, cast)
+    roles = Roles(ctx, await ctx.connect("explorer"), service.keys, service.calls + _FULL_RESERVE)
+    run = _Run(ctx, service, generator, roles)
     try:
         if replay := run.asked and run.asked.replay:
             said = await run.replay(replay)
@@ -83,10 +83,10 @@ def _generate(generator: ModuleType, seed: int, count: int) -> list[Sequence]:
 
 
 class _Run:
-    def __init__(self, ctx: Context, service: Service, generator: ModuleType, cast: Cast) -> None:
-        self._ctx, self._service, self._generator, self._cast = ctx, service, generator, cast
-        self._driver = service.driver(ctx, cast)
-        self._stage = Stage(self._driver, service.model())
+    def __init__(self, ctx: Context, service: Service, generator: ModuleType, roles: Roles) -> None:
+        self._ctx, self._service, self._generator, self._roles = ctx, service, generator, roles
+        self._driver = service.driver(ctx, roles)
+        self._runner = TrialRunner(self._driver, service.model())
         self._began = time.monotonic()
         self.asked = ctx.session.explorations.get(ctx.check.id)
         """What `meshwatch explore` asks of this run. None in a sweep."""
@@ -99,7 +99,7 @@ class _Run:
         if not asked or asked.fixed:
             try:
                 await self._kept_findings()
-                spare = self._cast.calls
+                spare = self._roles.calls
                 told.append(await self._fixed_part())
             except (OutOfBudget, TooManyOrders) as spent:
                 done = counted(self.sequences, "sequence")
@@ -114,7 +114,7 @@ class _Run:
         if not asked and not self.found:
             with suppress(InputError):
                 store.note_seed(self._ctx.target, self._ctx.check.id, seeds[-1])
-        return f"{' and '.join(told)} agreed with the model, in {self._cast.calls} calls"
+        return f"{' and '.join(told)} agreed with the model, in {self._roles.calls} calls"
 
     async def replay(self, finding: Finding) -> str:
         if not self._is_lawful(finding):
@@ -147,7 +147,7 @@ class _Run:
 
     def _require_calls_taken(self) -> None:
         """A mesh may decline a call for a limit of its own, but then that call tests nothing."""
-        for op, answers in self._stage.declined.items():
+        for op, answers in self._runner.declined.items():
             if 2 * len(declined := [it for it in answers if it]) > len(answers):
                 raise Missing(
                     f"{len(declined)} of {len(answers)} `{op}` calls drew {declined[0]}, "
@@ -172,7 +172,7 @@ class _Run:
             if not self.found
         ]
         for steps in (it for row in zip(*batches, strict=True) for it in row):
-            fits = self._cast.fits(steps, calls - self._driver.cost(steps))
+            fits = self._roles.fits(steps, calls - self._driver.cost(steps))
             if fits and self._may_go_on(seconds) and not self.found:
                 with suppress(OutOfBudget, TooManyOrders):
                     await self._try(steps, digest(steps))
@@ -184,7 +184,7 @@ class _Run:
 
     async def _try(self, steps: Sequence, origin: str, kept: Finding | None = None) -> bool:
         """Whether the mesh agreed with the model. Raises OutOfBudget and TooManyOrders."""
-        trial = await self._stage.play(steps)
+        trial = await self._runner.play(steps)
         self.sequences += 1
         if trial.rule is None:
             # A kept finding from the fixed part is only a piece of that.
@@ -199,14 +199,14 @@ class _Run:
 
     async def narrow(self) -> None:
         """See whether each finding repeats, and shrink it, for as long as the budget lasts."""
-        cast = self._cast
+        roles = self._roles
         if not self.asked:  # A verdict is waiting for this red.
-            cast.most_calls, cast.waits = self._service.calls + RESERVE, False
-            cast.until = min(cast.until, time.monotonic() + _SHRINKING_SECONDS)
+            roles.most_calls, roles.waits = self._service.calls + RESERVE, False
+            roles.until = min(roles.until, time.monotonic() + _SHRINKING_SECONDS)
         with suppress(OutOfBudget, Throttled):
             for found in self.found.values():
                 if not found.finding.smallest and (self.asked or not found.trial.silence):
-                    await found.shrink(self._stage, self._generator.is_lawful)
+                    await found.shrink(self._runner, self._generator.is_lawful)
 
     def keep(self) -> None:
         asked = self.asked
@@ -222,11 +222,11 @@ class _Run:
                     self._ctx.remark(f"the finding could not be kept: {error}")
         if asked:
             asked.sequences += self.sequences
-            asked.calls += self._cast.calls
+            asked.calls += self._roles.calls
 
     def report_findings(self) -> None:
         """Raises for a stale answer or a silence, which therefore come last."""
         if self.found:
-            self._ctx.remark(f"{counted(self.sequences, 'sequence')} in {self._cast.calls} calls")
+            self._ctx.remark(f"{counted(self.sequences, 'sequence')} in {self._roles.calls} calls")
         for found in sorted(self.found.values(), key=lambda it: it.was_slow):
             found.report(self._ctx)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from meshwatch.checks.context import Context
-from meshwatch.checks.explore.trial import Stage, Trial
+from meshwatch.checks.explore.trial import Trial, TrialRunner
 from meshwatch.explore import story
 from meshwatch.explore.finding import Finding
 from meshwatch.explore.orders import TooManyOrders
@@ -26,13 +26,13 @@ class Found:
     def was_slow(self) -> bool:
         return bool(self.trial.stale or self.trial.silence)
 
-    async def shrink(self, stage: Stage, is_lawful: Callable[[Call], bool]) -> None:
+    async def shrink(self, runner: TrialRunner, is_lawful: Callable[[Call], bool]) -> None:
         """Raises OutOfBudget when calls or time are used up, and keeps what it has reached."""
         from meshwatch.explore.search import Shrinking  # Slow to import.
 
-        async def fails(steps: Sequence, *, hasty: bool = True) -> bool:
+        async def fails(steps: Sequence, *, quick: bool = True) -> bool:
             try:
-                return self._take(steps, await stage.play(steps, hasty=hasty))
+                return self._record_try(steps, await runner.play(steps, quick=quick))
             except TooManyOrders:
                 return False
 
@@ -46,21 +46,22 @@ class Found:
         wrong = self.trial.objection
         last, field = (wrong.call, wrong.disagreement.field) if wrong else (None, "")
         shrinking = Shrinking(self.finding.steps, is_lawful, fails)
-        await shrinking.fewer_calls(last, stage.model.view)
+        await shrinking.fewer_calls(last, runner.model.view)
         if await fails(self.finding.steps) and self.finding.seen == self.finding.tried:
             await shrinking.smaller(field)
-            await fails(self.finding.steps, hasty=False)
+            await fails(self.finding.steps, quick=False)
         if self.finding.seen < self.finding.tried:
             if len(self.finding.steps) > 2:
                 patiently = Shrinking(self.finding.steps, is_lawful, ever_fails)
-                await patiently.last_write(last, stage.model.view)
+                await patiently.last_write(last, runner.model.view)
             while self.finding.tried < MOST_TRIES:
                 await fails(self.finding.steps)
         self.finding = replace(self.finding, smallest=True)
 
-    def _take(self, steps: Sequence, trial: Trial) -> bool:
+    def _record_try(self, steps: Sequence, trial: Trial) -> bool:
+        """Whether `trial` shows the same defect. If so, its steps become the finding's."""
         old = self.finding
-        # An answer that is only old after so short a wait does not stand for a wrong one.
+        # Shrinking waits only briefly, so a stale answer there is no sign of a wrong one.
         same = trial.rule == old.rule and (not trial.stale or bool(self.trial.stale))
         if steps == old.steps:
             self.finding = replace(old, seen=old.seen + same, tried=old.tried + 1)

@@ -5,8 +5,8 @@ from typing import Any
 from meshwatch.agent.client import Client
 from meshwatch.checks.base.holdings import registration
 from meshwatch.checks.context import Context
-from meshwatch.checks.explore.cast import Cast
 from meshwatch.checks.explore.driver import Driver, answer_in
+from meshwatch.checks.explore.roles import Roles
 from meshwatch.explore.steps import Answer, Call
 from meshwatch.protocol import subjects
 from meshwatch.protocol.instants import instant
@@ -20,10 +20,10 @@ _LAPSED = -VOUCH_SECONDS
 
 
 class RegistryDriver(Driver):
-    def __init__(self, ctx: Context, cast: Cast) -> None:
-        super().__init__(ctx, cast)
+    def __init__(self, ctx: Context, roles: Roles) -> None:
+        super().__init__(ctx, roles)
         # A key is reused, so a crash may have left it registered.
-        self._registered = {it.public: it for it in cast.leased}
+        self._registered = {it.public: it for it in roles.leased}
         self._entries: dict[str, Entry] = {}
         self._vouches = 0
         self._bound = False
@@ -32,16 +32,16 @@ class RegistryDriver(Driver):
 
     async def reset(self) -> None:
         for key in self._registered.values():
-            answer_in(await (await self.cast.charged(key)).deregister())
+            answer_in(await (await self.roles.client(key)).deregister())
         self._registered, self._sent = {}, {}
 
     async def perform(self, call: Call) -> Answer:
         if call.op == "heartbeat":
-            node = Client(self.cast.link, self.cast.node(call.args["node"]), self.ctx.dialect)
+            node = Client(self.roles.link, self.roles.node(call.args["node"]), self.ctx.dialect)
             beat = node.build("emit", {"node": node.id, "availability": "online"})
             await node.publish(subjects.heartbeat(node.id), beat)
             return Answer()
-        client = await self.cast.caller(call.by)
+        client = await self.roles.caller(call.by)
         match call.op:
             case "deregister":
                 return answer_in(await client.deregister())
@@ -57,10 +57,10 @@ class RegistryDriver(Driver):
     async def _register(self, client: Client, members: Json, *, lapsed: bool) -> Answer:
         self._vouches += 1  # So that no two are alike.
         seconds = (_LAPSED if lapsed else VOUCH_SECONDS) + self._vouches
-        attestation = vouch(self.cast.node(members["node"]["id"]), client.id, seconds)
+        attestation = vouch(self.roles.node(members["node"]["id"]), client.id, seconds)
         added: Json = {"protocol_version": self.ctx.dialect.version}
         if "owner" in members:
-            added["owner_attestation"] = vouch(self.cast.node(members["owner"]), client.id)
+            added["owner_attestation"] = vouch(self.roles.node(members["owner"]), client.id)
         if "encryption_key" in members:
             added["trust"] = key_claim(members | {"id": client.id}, client.key, instant())
         label = f"registration {len(self._sent) + 1}"
@@ -89,7 +89,7 @@ class RegistryDriver(Driver):
             raise
         if retry_subject(document, message.get("error")):
             self._bound = True
-            return await (await self.cast.charged(key)).call(bound, document, "register")
+            return await (await self.roles.client(key)).call(bound, document, "register")
         return message
 
     def _listing(self, answer: Answer) -> Answer:
@@ -104,7 +104,7 @@ class RegistryDriver(Driver):
     def _is_abandoned(self, manifest: object) -> bool:
         """Whether it is another key's, which an earlier run left on a node of ours."""
         agent, node = dig(manifest, "id"), dig(manifest, "node", "id")
-        return bool(self.cast.unfill(agent) == agent and self.cast.unfill(node) != node)
+        return bool(self.roles.unfill(agent) == agent and self.roles.unfill(node) != node)
 
     def _is_old(self, manifest: object) -> bool:
         return str(dig(manifest, "node", "attestation", "sig")) not in self._sent

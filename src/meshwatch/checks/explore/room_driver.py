@@ -4,8 +4,8 @@ import asyncio
 import base64
 
 from meshwatch.checks.context import Context
-from meshwatch.checks.explore.cast import Cast
 from meshwatch.checks.explore.driver import Driver, answer_in, label_of
+from meshwatch.checks.explore.roles import Roles
 from meshwatch.checks.support.minting import own_agents
 from meshwatch.checks.support.rooms import OurRoom, provision
 from meshwatch.explore.model import picked
@@ -20,10 +20,10 @@ _LISTED = ("name", "version", "digest", "media_type", "size", "origin", "externa
 
 
 class RoomDriver(Driver):
-    def __init__(self, ctx: Context, cast: Cast) -> None:
-        super().__init__(ctx, cast)
+    def __init__(self, ctx: Context, roles: Roles) -> None:
+        super().__init__(ctx, roles)
         if ctx.target.rooms_creator and not own_agents(ctx.session):
-            cast.leased = [secrets.read_seed(ctx.target.rooms_creator)]
+            roles.leased = [secrets.read_seed(ctx.target.rooms_creator)]
         self._room: OurRoom | None = None
         self._links: dict[str, Link] = {}
         """By room, one connection for all who speak, so that their order is known."""
@@ -40,7 +40,7 @@ class RoomDriver(Driver):
         """Gives the dossier, if there is one."""
         if (room := self._room) is None:
             return None
-        await self.cast.charged(room.creator.key)
+        await self.roles.client(room.creator.key)
         dossier, sent = dig(await room.reclaim(), "payload", "dossier"), self._sent
         self._room, self._sent, self._files, self._items = None, {}, {}, {}
         if dossier is None:
@@ -56,14 +56,14 @@ class RoomDriver(Driver):
 
     async def perform(self, call: Call) -> Answer:
         if call.op == "open":
-            dossier, creator = await self._reclaim(), await self.cast.caller(CREATOR)
+            dossier, creator = await self._reclaim(), await self.roles.caller(CREATOR)
             self._room = await provision(
                 self.ctx, creator, **call.args, channels=["main", "Side-2"]
             )
             return Answer(dossier)
         if self._room is None or self._is_void(self._room, call):
             return Answer(error=NOT_SENT)
-        room, caller = self._room, await self.cast.caller(call.by)
+        room, caller = self._room, await self.roles.caller(call.by)
         verb, given = self._request(call)
         answer = answer_in(await room.ask(caller, verb, **given))
         if answer.error:
@@ -152,7 +152,7 @@ class RoomDriver(Driver):
             self._links[room.id], _ = await room.enter("member", {"payload": credential})
         link, labels = self._links[room.id], []
         payload = {"type": "say", **picked(given, "body", "extra")}
-        speaker = self.cast.sender(role, copies := given.get("copies", 1))
+        speaker = self.roles.sender(role, copies := given.get("copies", 1))
         for _ in range(copies):
             message = speaker.build("emit", payload, context_id=room.id)
             labels.append(f"message {len(self._sent) + 1}")

@@ -9,8 +9,8 @@ from typing import Any
 
 from meshwatch.agent.client import Client
 from meshwatch.checks.context import Context
-from meshwatch.checks.explore.cast import Cast
 from meshwatch.checks.explore.driver import Driver, answer_in, label_of
+from meshwatch.checks.explore.roles import Roles
 from meshwatch.checks.support.tasks import unfinished_task
 from meshwatch.explore.model import picked
 from meshwatch.explore.models.a2a_tasks import SHELF, shelf
@@ -37,8 +37,8 @@ _MOST_PAGES, _MOST_WALKS, _AT_ONCE = 12, 3, 13
 class _TaskParties(Driver):
     """A task that stays open looks like live work, so each is ended after its sequence."""
 
-    def __init__(self, ctx: Context, cast: Cast) -> None:
-        super().__init__(ctx, cast)
+    def __init__(self, ctx: Context, roles: Roles) -> None:
+        super().__init__(ctx, roles)
         self.opened: set[str] = set()
         self.heard: dict[str, list[tuple[str, Any]]] = {}
         """The kind and data of each event about the tasks that have an entry here."""
@@ -47,16 +47,16 @@ class _TaskParties(Driver):
 
     async def reset(self) -> None:
         for (id, _), (ending, _) in self._endings.items():
-            await self.cast.link.publish(subjects.task_update(id), encode(ending))
+            await self.roles.link.publish(subjects.task_update(id), encode(ending))
         if self._endings:
-            await self.cast.link.barrier()
+            await self.roles.link.barrier()
         for id in self.opened:
             self.seen_to_end(id)
         self.opened, self.heard = set(), {}
         if not self._listens:
             self._listens = True
             events = (subjects.event("task", "*"), subjects.event("metering", "*"))
-            await self.cast.link.subscribe(*events, callback=self._arrived, tapped=False)
+            await self.roles.link.subscribe(*events, callback=self._arrived, tapped=False)
 
     def _arrived(self, delivery: Delivery) -> None:
         if any(id.encode() in delivery.data for id in self.heard):
@@ -76,8 +76,8 @@ class _TaskParties(Driver):
 
 
 class TaskDriver(_TaskParties):
-    def __init__(self, ctx: Context, cast: Cast) -> None:
-        super().__init__(ctx, cast)
+    def __init__(self, ctx: Context, roles: Roles) -> None:
+        super().__init__(ctx, roles)
         self._sent: dict[str, tuple[str, Json]] = {}
         self._deadlines: dict[int, str] = {}
         self._made_at: dict[str, object] = {}
@@ -89,7 +89,7 @@ class TaskDriver(_TaskParties):
     async def perform(self, call: Call) -> Answer:
         id = call.args["task"]
         if call.op == "get":
-            return await self._get(await self.cast.caller(call.by), id)
+            return await self._get(await self.roles.caller(call.by), id)
         if call.op == "events":
             heard = self.heard.get(id, [])
             states = [picked(it, *TOLD) for kind, it in heard if kind == dig(it, "state")]
@@ -99,8 +99,8 @@ class TaskDriver(_TaskParties):
             return Answer({"states": states, "receipts": receipts, **refusals})
         if call.op != "open" and id not in self.opened:
             return Answer()  # It would make a task, in a state that the model does not allow.
-        sender, label = self.cast.sender(call.by), f"update {len(self._sent) + 1}"
-        to = self.cast.key("responder" if call.by == REQUESTER else REQUESTER).public
+        sender, label = self.roles.sender(call.by), f"update {len(self._sent) + 1}"
+        to = self.roles.key("responder" if call.by == REQUESTER else REQUESTER).public
         if call.op == "open":
             self.heard.setdefault(id, [])
             ending = sender.build("respond", {"status": "exhausted"}, to=to, task_id=id)
@@ -150,8 +150,8 @@ class TaskDriver(_TaskParties):
 
 
 class A2aTaskDriver(_TaskParties):
-    def __init__(self, ctx: Context, cast: Cast) -> None:
-        super().__init__(ctx, cast)
+    def __init__(self, ctx: Context, roles: Roles) -> None:
+        super().__init__(ctx, roles)
         self._contexts: dict[str, Json] = {}
         # Runs share the shelf's keys for three days, and so its records, which last seven.
         name = (
@@ -173,7 +173,10 @@ class A2aTaskDriver(_TaskParties):
 
     async def _change(self, call: Call) -> Answer:
         id, given = call.args["task"], without(call.args, "task", "seq", "to")
-        sender, to = self.cast.sender(call.by), self.cast.key(call.args.get("to", REQUESTER)).public
+        sender, to = (
+            self.roles.sender(call.by),
+            self.roles.key(call.args.get("to", REQUESTER)).public,
+        )
         if call.op == "put":
             self._contexts.setdefault(id, picked(given, "contextId"))
             ending = objects.status_update({"id": id} | self._contexts[id], objects.REJECTED)
@@ -186,8 +189,8 @@ class A2aTaskDriver(_TaskParties):
         return Answer()
 
     async def _get(self, call: Call) -> Answer:
-        relay, id = await self.cast.caller(call.args.get("via", "responder")), call.args["task"]
-        frame = frames.call(self.cast.key(call.by), relay.id, "GetTask", {"id": id})
+        relay, id = await self.roles.caller(call.args.get("via", "responder")), call.args["task"]
+        frame = frames.call(self.roles.key(call.by), relay.id, "GetTask", {"id": id})
         answer = answer_in(await relay.call(subjects.A2A_GET, {"frame": frame, "id": id}))
         task = dig(answer.value, "task")
         if dig(task, "id") == id and objects.state_of(task) in objects.FINISHED:
@@ -210,16 +213,16 @@ class A2aTaskDriver(_TaskParties):
         for id in ids:
             event = {"task": self._shelf[id] | {"id": id}}
             change = frames.change(self._shelver, self._browser.public, event, 0)
-            await self.cast.link.publish(subjects.task_update(id), encode(change))
+            await self.roles.link.publish(subjects.task_update(id), encode(change))
         with suppress(Silence):
             async with self.ctx.tap.waiting("a task's event", self.ctx.tap.patience / 2):
-                await self.cast.link.until(lambda: bool(announced))
+                await self.roles.link.until(lambda: bool(announced))
 
     async def _list(self, call: Call) -> Answer:
         """Every page. A change between two pages shifts them, so then it starts again."""
         keys = self._shelver, self._browser
         if call.by != SHELF:
-            keys = self.cast.key(call.args.get("via", "responder")), self.cast.key(call.by)
+            keys = self.roles.key(call.args.get("via", "responder")), self.roles.key(call.by)
         for _ in range(_MOST_WALKS):
             params = without(call.args, "via")
             pages: list[Json] = []
@@ -236,7 +239,7 @@ class A2aTaskDriver(_TaskParties):
 
     async def _page(self, relay: KeyPair, caller: KeyPair, params: Json) -> Answer:
         frame = frames.call(caller, relay.public, "ListTasks", params)
-        client = await self.cast.charged(relay)
+        client = await self.roles.client(relay)
         return answer_in(await client.call(subjects.A2A_LIST, {"frame": frame}))
 
     def _named(self, page: object) -> Json:

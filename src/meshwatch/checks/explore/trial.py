@@ -12,7 +12,7 @@ from meshwatch.wire.errors import NoResponders, Silence
 
 _FIRST_PAUSE, _PAUSE_GROWTH = 0.06, 2
 _LAG_DECAY = 0.95
-_HASTY_SECONDS = 0.25
+_QUICK_SECONDS = 0.25
 
 
 @dataclass
@@ -43,24 +43,24 @@ class Trial:
         return "" if self.silence else None
 
 
-class Stage:
+class TrialRunner:
     def __init__(self, driver: Driver, model: Model) -> None:
         self._driver, self.model = driver, model
-        self._ctx, self._cast = driver.ctx, driver.cast
+        self._ctx, self._roles = driver.ctx, driver.roles
         self._now = asyncio.get_running_loop().time
         self._written = self._lag = 0.0
         """When the last write was answered, and how long reads have lately taken to show one."""
         self.declined: defaultdict[str, list[str | None]] = defaultdict(list)
         """By operation, `Driver.declined` of each call so far."""
 
-    async def play(self, steps: Sequence, *, hasty: bool = False) -> Trial:
+    async def play(self, steps: Sequence, *, quick: bool = False) -> Trial:
         """It ends at the first disagreement. Raises OutOfBudget and TooManyOrders.
 
-        hasty: wait only a little longer than the mesh has been seen to lag
+        quick: wait only a little longer than the mesh has been seen to lag
         """
         patience = self._ctx.tap.patience
-        patience = min(patience, _HASTY_SECONDS + 4 * self._lag) if hasty else patience
-        self._cast.begin(steps)
+        patience = min(patience, _QUICK_SECONDS + 4 * self._lag) if quick else patience
+        self._roles.begin(steps)
         await self._driver.reset()
         trial, orders, messages = Trial(), Orders(self.model), self._ctx.tap.messages
         for step in steps:
@@ -102,13 +102,13 @@ class Stage:
     async def _ask(self, step: Step, trial: Trial, orders: Orders) -> list[tuple[Call, Answer]]:
         async def ask(call: Call) -> tuple[Call, Answer]:
             try:
-                answer = await self._driver.perform(replace(call, args=self._cast.fill(call.args)))
+                answer = await self._driver.perform(replace(call, args=self._roles.fill(call.args)))
             except NotNow as silence:
                 wrong = orders.latest.judge(call, silence.answer)
                 silence.rule = wrong.rule if wrong else None
                 raise
             self.declined[call.op].append(self._driver.declined(call, answer))
-            answer = replace(answer, value=self._cast.unfill(answer.value))
+            answer = replace(answer, value=self._roles.unfill(answer.value))
             shown = trial.played[-1].exchanges
             shown[:] = [(it, answer if it is call else old) for it, old in shown]
             return call, answer

@@ -6,13 +6,12 @@ A read may lag behind a write, but must catch up and never go back. See [explori
 """
 
 from meshwatch.checks import needs
-from meshwatch.checks.check import Footprint, check
+from meshwatch.checks.check import Footprint
 from meshwatch.checks.context import Context
-from meshwatch.checks.explore.driver import DEADLINE, Service
+from meshwatch.checks.explore.driver import Service
 from meshwatch.checks.explore.explorer import explore
 from meshwatch.checks.explore.registry_driver import RegistryDriver
 from meshwatch.explore.models.registry import Registry
-from meshwatch.model.status import UnderTest
 from meshwatch.spec import rules
 
 SERVICE = Service(
@@ -26,18 +25,14 @@ SERVICE = Service(
 )
 
 
-@check(
+@SERVICE.check(
     "x01",
     "The registry agrees with its model",
     sections=["6.2", "6.3", "8.1", "8.6", "9.2", "9.3"],
-    under_test=UnderTest.SERVICE,
     part="registry",
     needs=[*needs.MESH, needs.CURRENT_WIRE],
     footprint=Footprint.METERED,
     every=1800,
-    costs=SERVICE.costs,
-    keys=SERVICE.keys,
-    deadline=DEADLINE,
     leaves="two presence entries, reused by every run",
 )
 async def registry(ctx: Context) -> str:

@@ -13,18 +13,17 @@ from collections.abc import Awaitable, Callable, Iterable
 from meshwatch.agent.client import Client
 from meshwatch.checks import needs
 from meshwatch.checks.base.holdings import holding, registration
-from meshwatch.checks.check import Footprint, check
+from meshwatch.checks.check import Footprint
 from meshwatch.checks.context import Context
-from meshwatch.checks.explore.cast import Cast
-from meshwatch.checks.explore.driver import DEADLINE, Driver, Service, answer_in
+from meshwatch.checks.explore.driver import Driver, Service, answer_in
 from meshwatch.checks.explore.explorer import explore
+from meshwatch.checks.explore.roles import Roles
 from meshwatch.checks.support.registrants import until_found
 from meshwatch.explore.models.crowd import Crowd
 from meshwatch.explore.steps import MOST_AT_ONCE, Answer, Call, Sequence, calls_in
 from meshwatch.mesh.access import Access
 from meshwatch.model.errors import Missing
 from meshwatch.model.pace import ON_ALERT
-from meshwatch.model.status import UnderTest
 from meshwatch.protocol.jsontext import Json, dig
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.manifest import manifest
@@ -57,8 +56,8 @@ async def crowd(access: Access, node: KeyPair, facts: Json) -> None:
 
 
 class CrowdDriver(Driver):
-    def __init__(self, ctx: Context, cast: Cast) -> None:
-        super().__init__(ctx, cast)
+    def __init__(self, ctx: Context, roles: Roles) -> None:
+        super().__init__(ctx, roles)
         self._node = ctx.node()
         self._keys = [_member(self._node, it) for it in range(_NAMED)]
         self._count = self._held = self._largest = 0
@@ -89,9 +88,9 @@ class CrowdDriver(Driver):
             query["capabilities"] = [f"mw-every-{call.args['every']}"]
         ids = [it.public for it in self._keys]
         if call.args.get("browse"):
-            asker, query["node"] = await self.cast.charged(self._keys[0]), self._node.public
+            asker, query["node"] = await self.roles.client(self._keys[0]), self._node.public
         else:
-            asker, query["agent_ids"] = await self.cast.caller(call.by), ids
+            asker, query["agent_ids"] = await self.roles.caller(call.by), ids
         answer = answer_in(await asker.discover(**query))
         if answer.error or not isinstance(listed := dig(answer.value, "agents"), list):
             return answer
@@ -135,7 +134,7 @@ class CrowdDriver(Driver):
         raise Missing("the mesh does not keep an agent that asks for it in the sandbox")
 
     async def _register(self, number: int) -> Client:
-        client = await self.cast.charged(self._keys[number])
+        client = await self.roles.client(self._keys[number])
         has = [f"mw-every-{it}" for it in _DIVISORS if number % it == 0]
         document = manifest(
             client.id, self._node, f"mw-{number}", self.ctx.dialect, sandbox=True, capabilities=has
@@ -146,7 +145,7 @@ class CrowdDriver(Driver):
         return client
 
     async def _deregister(self, number: int) -> None:
-        answer_in(await (await self.cast.charged(self._keys[number])).deregister())
+        answer_in(await (await self.roles.client(self._keys[number])).deregister())
 
 
 SERVICE = Service(
@@ -154,17 +153,14 @@ SERVICE = Service(
 )
 
 
-@check(
+@SERVICE.check(
     "x01b",
     "Long listings are whole",
     sections=["6.3", "9.3"],
-    under_test=UnderTest.SERVICE,
     part="registry",
     needs=[*needs.MESH, needs.CURRENT_WIRE],
     footprint=Footprint.METERED,
     every=ON_ALERT,
-    costs=SERVICE.costs,
-    deadline=DEADLINE,
     leaves="one presence entry and a tombstone for each of up to 130 keys, reused by every run",
 )
 async def long_listings(ctx: Context) -> str:

@@ -6,14 +6,13 @@ See [exploring](exploring.md).
 """
 
 from meshwatch.checks import needs
-from meshwatch.checks.check import Footprint, check
+from meshwatch.checks.check import Footprint
 from meshwatch.checks.context import Context
-from meshwatch.checks.explore.driver import DEADLINE, Service
+from meshwatch.checks.explore.driver import Service
 from meshwatch.checks.explore.explorer import explore
 from meshwatch.checks.explore.task_drivers import A2aTaskDriver
 from meshwatch.explore.models.a2a_tasks import A2aTasks
 from meshwatch.model.pace import ON_ALERT
-from meshwatch.model.status import UnderTest
 from meshwatch.spec import rules
 
 SERVICE = Service(
@@ -27,17 +26,14 @@ SERVICE = Service(
 )
 
 
-@check(
+@SERVICE.check(
     "x03",
     "A2A tasks agree with their model",
     sections=["a2a 5", "a2a 10"],
-    under_test=UnderTest.SERVICE,
     part="tasks",
     needs=[*needs.MESH, needs.part("tasks"), needs.A2A],
     footprint=Footprint.METERED,
     every=ON_ALERT,
-    costs=SERVICE.costs,
-    deadline=DEADLINE,
     leaves="about 12 task records for 7 days, up to 50 more when it shrinks a finding, and 104 "
     "that the runs of three days share",
 )

@@ -8,15 +8,14 @@ See [exploring](exploring.md).
 import time
 
 from meshwatch.checks import needs
-from meshwatch.checks.check import Footprint, check
+from meshwatch.checks.check import Footprint
 from meshwatch.checks.context import Context
-from meshwatch.checks.explore.driver import DEADLINE, Driver, Service, answer_in, label_of
+from meshwatch.checks.explore.driver import Driver, Service, answer_in, label_of
 from meshwatch.checks.explore.explorer import explore
 from meshwatch.explore.model import UNKNOWN
 from meshwatch.explore.models.feeds import EARLIER, Feeds
 from meshwatch.explore.steps import Answer, Call
 from meshwatch.model.pace import ON_ALERT
-from meshwatch.model.status import UnderTest
 from meshwatch.protocol import subjects
 from meshwatch.protocol.instants import instant
 from meshwatch.protocol.jsontext import Json, dig
@@ -29,7 +28,7 @@ class FeedDriver(Driver):
 
     async def perform(self, call: Call) -> Answer:
         if call.op == "register":
-            await self.ctx.register(await self.cast.caller(call.by), "x04-owner")
+            await self.ctx.register(await self.roles.caller(call.by), "x04-owner")
             return Answer()
         owner, topic = call.args["owner"], call.args["topic"]
         if call.op == "get":
@@ -37,14 +36,14 @@ class FeedDriver(Driver):
         payload = {"topic": topic, "kind": "state", "data": call.args["data"]}
         if padding := call.args.get("padding", 0):
             payload["data"] = [payload["data"], "x" * padding]
-        sender, label = self.cast.sender(call.by), f"value {len(self._sent) + 1}"
+        sender, label = self.roles.sender(call.by), f"value {len(self._sent) + 1}"
         value = sender.build("emit", payload, ts=instant(time.time() - call.args.get("age", 0)))
         self._sent[value["id"]] = label, value
         await sender.publish(subjects.feed(owner, topic), value)
         return Answer(label)
 
     async def _get(self, role: str, owner: str, topic: str) -> Answer:
-        reader = await self.cast.caller(role)
+        reader = await self.roles.caller(role)
         answer = answer_in(await reader.call(subjects.FEED_GET, {"agent": owner, "topic": topic}))
         if answer.error:
             return answer
@@ -61,18 +60,14 @@ SERVICE = Service(
 )
 
 
-@check(
+@SERVICE.check(
     "x04",
     "Feeds agree with their model",
     sections=["6.6a", "18.3"],
-    under_test=UnderTest.SERVICE,
     part="feeds",
     needs=[*needs.MESH, needs.CURRENT_WIRE, needs.part("feeds")],
     footprint=Footprint.METERED,
     every=ON_ALERT,
-    costs=SERVICE.costs,
-    keys=SERVICE.keys,
-    deadline=DEADLINE,
     leaves="a presence entry, and 18 small values for each owner key that later runs replace",
 )
 async def feeds(ctx: Context) -> str:

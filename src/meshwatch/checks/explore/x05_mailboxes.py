@@ -6,14 +6,13 @@ See [exploring](exploring.md).
 """
 
 from meshwatch.checks import needs
-from meshwatch.checks.check import Footprint, check
+from meshwatch.checks.check import Footprint
 from meshwatch.checks.context import Context
-from meshwatch.checks.explore.driver import DEADLINE, Service
+from meshwatch.checks.explore.driver import Service
 from meshwatch.checks.explore.explorer import explore
 from meshwatch.checks.explore.mailbox_driver import MailboxDriver
 from meshwatch.explore.models.mailboxes import Mailboxes
 from meshwatch.model.pace import ON_ALERT
-from meshwatch.model.status import UnderTest
 from meshwatch.spec import rules
 
 SERVICE = Service(
@@ -21,18 +20,14 @@ SERVICE = Service(
 )
 
 
-@check(
+@SERVICE.check(
     "x05",
     "Mailboxes agree with their model",
     sections=["16.4", "18.3", "18.6"],
-    under_test=UnderTest.SERVICE,
     part="registry",
     needs=[*needs.MESH, needs.CURRENT_WIRE, needs.part("mailboxes")],
     footprint=Footprint.METERED,
     every=ON_ALERT,
-    costs=SERVICE.costs,
-    keys=SERVICE.keys,
-    deadline=DEADLINE,
     leaves="two presence entries, reused by every run",
 )
 async def mailboxes(ctx: Context) -> str:

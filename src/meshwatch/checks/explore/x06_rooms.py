@@ -6,35 +6,37 @@ See [exploring](exploring.md).
 """
 
 from meshwatch.checks import needs
-from meshwatch.checks.check import Footprint, Quota, check
+from meshwatch.checks.check import Footprint
 from meshwatch.checks.context import Context
-from meshwatch.checks.explore.driver import DEADLINE, Service
+from meshwatch.checks.explore.driver import Service
 from meshwatch.checks.explore.explorer import explore
 from meshwatch.checks.explore.room_driver import RoomDriver
 from meshwatch.checks.support.rooms import needs_rooms
 from meshwatch.explore.models.rooms import Room
 from meshwatch.model.pace import ON_ALERT
-from meshwatch.model.status import UnderTest
 from meshwatch.spec import rules
 
 _VERBS = ("admit", "expel", "leave", "credential", "status", "replay", "attach", "note", "notes")
 SERVICE = Service(
-    "rooms", Room, RoomDriver, rules.RECORD_KEEPS_EVERY_MESSAGE, keys=2, calls=245, bytes=768 * 1024
+    "rooms",
+    Room,
+    RoomDriver,
+    rules.RECORD_KEEPS_EVERY_MESSAGE,
+    keys=2,
+    calls=245,
+    bytes=768 * 1024,
+    rooms=1,
 )
 
 
-@check(
+@SERVICE.check(
     "x06",
     "Rooms agree with their model",
     sections=["EXT-5"],
-    under_test=UnderTest.SERVICE,
     part="rooms",
     needs=[*needs_rooms(*_VERBS), needs.CURRENT_WIRE],
     footprint=Footprint.METERED,
     every=ON_ALERT,
-    costs=SERVICE.costs | {Quota.ROOMS: 1},
-    keys=SERVICE.keys,
-    deadline=DEADLINE,
     leaves="a few tombstones of notes for each creator key, reused by later runs",
 )
 async def rooms(ctx: Context) -> str:

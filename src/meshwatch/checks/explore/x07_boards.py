@@ -6,34 +6,36 @@ See [exploring](exploring.md).
 """
 
 from meshwatch.checks import needs
-from meshwatch.checks.check import Footprint, Quota, check
+from meshwatch.checks.check import Footprint
 from meshwatch.checks.context import Context
-from meshwatch.checks.explore.driver import DEADLINE, Service
+from meshwatch.checks.explore.driver import Service
 from meshwatch.checks.explore.explorer import explore
 from meshwatch.checks.explore.room_driver import RoomDriver
 from meshwatch.checks.support.rooms import needs_rooms
 from meshwatch.explore.models.boards import Board
 from meshwatch.explore.models.rooms import Room
-from meshwatch.model.status import UnderTest
 from meshwatch.spec import rules
 
 _VERBS = ("status", "attach", "fetch", *(f"board.{it}" for it in Board.VERBS))
 SERVICE = Service(
-    "boards", Room, RoomDriver, rules.BOARD_LISTS_ITS_ITEMS, keys=1, calls=170, bytes=768 * 1024
+    "boards",
+    Room,
+    RoomDriver,
+    rules.BOARD_LISTS_ITS_ITEMS,
+    keys=1,
+    calls=170,
+    bytes=768 * 1024,
+    rooms=1,
 )
 
 
-@check(
+@SERVICE.check(
     "x07",
     "A room's board and drive agree with their model",
     sections=["EXT-5"],
-    under_test=UnderTest.SERVICE,
     part="rooms",
     needs=[*needs_rooms(*_VERBS), needs.CURRENT_WIRE],
     footprint=Footprint.LASTING,
-    costs=SERVICE.costs | {Quota.ROOMS: 1},
-    keys=SERVICE.keys,
-    deadline=DEADLINE,
     leaves="tombstones for about 70 deleted items and files, for good",
 )
 async def boards(ctx: Context) -> str:

@@ -7,18 +7,17 @@ See [exploring](exploring.md).
 
 import base64
 
-from meshwatch.checks.check import Footprint, check
+from meshwatch.checks.check import Footprint
 from meshwatch.checks.context import Context
-from meshwatch.checks.explore.cast import Cast
-from meshwatch.checks.explore.driver import DEADLINE, Driver, Service, answer_in
+from meshwatch.checks.explore.driver import Driver, Service, answer_in
 from meshwatch.checks.explore.explorer import explore
+from meshwatch.checks.explore.roles import Roles
 from meshwatch.checks.support.artifacts import STORE_NEEDS, ask_store, registered, stored_object
 from meshwatch.checks.support.registrants import stored_manifest
 from meshwatch.explore.model import picked
 from meshwatch.explore.models.artifacts import Store
 from meshwatch.explore.models.rooms import NOT_SENT, content
 from meshwatch.explore.steps import Answer, Call
-from meshwatch.model.status import UnderTest
 from meshwatch.protocol.jsontext import Json, count_in, dig
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.spec import rules
@@ -28,8 +27,8 @@ _COUNTS = ("bytes", "objects")
 
 
 class StoreDriver(Driver):
-    def __init__(self, ctx: Context, cast: Cast) -> None:
-        super().__init__(ctx, cast)
+    def __init__(self, ctx: Context, roles: Roles) -> None:
+        super().__init__(ctx, roles)
         self._held_before: dict[str, Json | None] = {}
         """By writer. None if other agents share its owner."""
         self._refs: dict[str, object] = {}
@@ -37,25 +36,24 @@ class StoreDriver(Driver):
 
     async def reset(self) -> None:
         for name, (key, entry) in list(self._live.items()):
-            answer_in(await ask_store(await self.cast.charged(key), "remove", ref=self._refs[name]))
+            answer_in(await ask_store(await self.roles.client(key), "remove", ref=self._refs[name]))
             entry.settle()
             del self._live[name]
         self._refs = {}
-        if (key := self.cast.key("a")).public not in self._held_before:
-            writer = await registered(self.ctx, await self.cast.charged(key), "owner")
-            await self.cast.charged(key)  # For the lookup that found it.
-            owner = dig(await stored_manifest(await self.cast.caller("reader"), writer.id), "owner")
-            usage = answer_in(await ask_store(await self.cast.charged(key), "usage"))
-            self._held_before[key.public] = usage.value if owner == writer.id else None
+        if (key := self.roles.key("a")).public not in self._held_before:
+            writer = await registered(self.ctx, await self.roles.client(key), "owner")
+            await self.roles.client(key)  # For the lookup that found it.
+            stored = await stored_manifest(await self.roles.caller("reader"), writer.id)
+            usage = answer_in(await ask_store(await self.roles.client(key), "usage"))
+            alone = dig(stored, "owner") == writer.id
+            self._held_before[key.public] = usage.value if alone else None
 
     async def perform(self, call: Call) -> Answer:
         name = call.args.get("file", "")
         if name and (name in self._refs) == (call.op == "put"):
             return Answer(error=NOT_SENT)
-        client, given = (
-            await self.cast.caller(call.by),
-            {"ref": self._refs.get(name)} if name else {},
-        )
+        client = await self.roles.caller(call.by)
+        given = {"ref": self._refs.get(name)} if name else {}
         if call.op == "put":
             given = picked(call.args, "name", "media_type") | {"retain_days": 1}
             given["data_b64"] = base64.b64encode(content(call.args)).decode()
@@ -88,17 +86,13 @@ SERVICE = Service(
 )
 
 
-@check(
+@SERVICE.check(
     "x08",
     "The artifact store agrees with its model",
     sections=["7.5.1", "7.5.2", "7.5.4"],
-    under_test=UnderTest.SERVICE,
     part="artifacts",
     needs=STORE_NEEDS,
     footprint=Footprint.LASTING,
-    costs=SERVICE.costs,
-    keys=SERVICE.keys,
-    deadline=DEADLINE,
     leaves="about 8 records in the artifact store's index, for ever",
 )
 async def artifacts(ctx: Context) -> str:

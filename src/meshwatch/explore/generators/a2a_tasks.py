@@ -26,10 +26,8 @@ from meshwatch.protocol.a2a.objects import AUTH_REQUIRED, INPUT_REQUIRED, LIVE, 
 from meshwatch.protocol.jsontext import Json, without
 
 # Ids that differ only in case, or only past a UUID's length.
-ONE, OTHER, LONGER, FOURTH, FIFTH = _IDS = (
-    *("mw_<new:1>", "MW_<new:1>", "mw_<new:1>-2"),
-    *("<new:2>", "<new:3>"),
-)
+_IDS = ("mw_<new:1>", "MW_<new:1>", "mw_<new:1>-2", "<new:2>", "<new:3>")
+ONE, OTHER, LONGER, FOURTH = _IDS[:4]
 # Not canceled, for which the stock server reads every record that it has.
 COMPLETED, FAILED, REJECTED = _ENDS = FINISHED[:3]
 # In one spelling, since the stock server sorts them as text.

@@ -153,10 +153,8 @@ def _sequences(draw: st.DrawFn) -> Sequence:
     steps: list[Call | Step] = [OPEN(privacy="acl"), _admit(ONE), _link(0)]
     files, said, changes = 1, 0, 0
     for _ in range(draw(st.integers(3, 8))):
-        by, file = (
-            draw(st.sampled_from([ONE, ONE, ONE, TWO])),
-            f"f{draw(st.integers(0, files - 1))}",
-        )
+        by = draw(st.sampled_from([ONE, ONE, ONE, TWO]))
+        file = f"f{draw(st.integers(0, files - 1))}"
         verb = draw(st.sampled_from([SAY, SAY, LINK, LINK, NOTE, NOTE, ADMIT, EXPEL, LEAVE]))
         if verb is SAY:
             args = without(SAY.drawn(draw).args, "copies")

@@ -16,7 +16,7 @@ from typing import Any, Self
 from meshwatch.explore.model import Disagreement, difference, picked
 from meshwatch.explore.steps import Answer, Call, key
 from meshwatch.protocol.instants import instant, parse_instant
-from meshwatch.protocol.jsontext import Json, dig, without
+from meshwatch.protocol.jsontext import Json, count_in, dig, without
 from meshwatch.spec import rules
 from meshwatch.spec.rule import Rule
 
@@ -28,7 +28,8 @@ _USUAL_PAGE = 50
 
 @cache
 def shelf() -> list[Json]:
-    """Many share a time, and neither their times nor their states follow their order."""
+    """The finished tasks for a list of several pages. Many share a time, and neither their times
+    nor their states follow their order."""
     return [
         {
             "id": f"task {it}",
@@ -110,7 +111,8 @@ class A2aTasks:
         wanted = {id: it for id, (it, _) in own.items() if _matches(it, params)}
         listed = [it for page in pages for it in page["tasks"]]
         ids = [str(dig(it, "id")) for it in listed]
-        if call.by == SHELF and not self.shelved and (pages[0]["totalSize"] or 0) < len(wanted):
+        total = count_in(pages[0]["totalSize"]) or 0
+        if call.by == SHELF and not self.shelved and total < len(wanted):
             return  # It is still being filled.
         if strays := [id for id in ids if id not in wanted]:
             foreign = any(id in self.records and id not in own for id in strays)

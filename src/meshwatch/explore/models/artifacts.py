@@ -31,10 +31,8 @@ class Store:
         file, gone = self.files.get(name := call.args.get("file", "")), name in self.gone
         if call.op == "usage" and answer.value:
             sizes = [it["size"] for name, it in self.files.items() if name not in self.gone]
-            rule, wanted = (
-                rules.STORED_BYTES_ARE_COUNTED,
-                {"bytes": sum(sizes), "objects": len(sizes)},
-            )
+            rule = rules.STORED_BYTES_ARE_COUNTED
+            wanted = {"bytes": sum(sizes), "objects": len(sizes)}
         elif call.op == "put" and not file and answer.error not in _OPERATORS_LIMITS:
             rule, wanted = rules.STORED_BYTES_DESCRIBED, without(_described(call), "data_b64")
         elif call.op == "stat" and file:

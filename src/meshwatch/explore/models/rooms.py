@@ -184,10 +184,8 @@ class Room:
 
     def _notes(self, file: str | None, listed: list[object]) -> Disagreement | None:
         """A member's later note on a file may take the place of its earlier one, or join it."""
-        rule, seen = (
-            rules.NOTES_ARE_KEPT_SIDE_BY_SIDE,
-            [_trimmed(picked(it, *_OF_A_NOTE)) for it in listed],
-        )
+        rule = rules.NOTES_ARE_KEPT_SIDE_BY_SIDE
+        seen = [_trimmed(picked(it, *_OF_A_NOTE)) for it in listed]
         written = [
             it for it in self.notes if not file or it["digest"] == self.files[file]["digest"]
         ]

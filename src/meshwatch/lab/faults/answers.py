@@ -16,8 +16,9 @@ from meshwatch.spec.rule import Rule
 _ERROR = {"code": "INVALID_ENVELOPE", "message": "no such feed", "retryable": False}
 
 
-def _slip(name: str, description: str, rule: Rule, change: Callable[[Json], Json]) -> None:
-    """`change` gives the members to replace in an answer. One given as None is left out."""
+def _bad_answers(name: str, description: str, rule: Rule, change: Callable[[Json], Json]) -> None:
+    """Declare a fault in presence's answers, or for a rule about errors in the feeds' refusals.
+    `change` gives the members to replace. One given as None is left out."""
     on_errors = "r05b" not in rule.checks
     subject, check = (subjects.FEED_GET, "r12") if on_errors else (subjects.PRESENCE_GET, "r05b")
 
@@ -33,85 +34,85 @@ def _setting(**members: object) -> Callable[[Json], Json]:
     return lambda _: members
 
 
-_slip(
+_bad_answers(
     "answers-without-id",
     "Presence answers with no `id`.",
     rules.ENVELOPES_ARE_WHOLE,
     _setting(id=None),
 )
-_slip(
+_bad_answers(
     "answers-with-one-id",
     "Presence gives all its answers one `id`.",
     rules.IDS_ARE_NEW,
     _setting(id="answer"),
 )
-_slip(
+_bad_answers(
     "answers-in-old-version",
     "Presence puts 0.1.0 in `v`.",
     rules.ENVELOPES_NAME_THE_WIRE,
     _setting(v="0.1.0"),
 )
-_slip(
+_bad_answers(
     "answers-in-local-time",
     "Presence dates its answers with no zone.",
     rules.ENVELOPES_ARE_DATED,
     lambda answer: {"ts": answer["ts"].removesuffix("Z")},
 )
-_slip(
+_bad_answers(
     "answers-in-the-past",
     "Presence dates its answers years ago.",
     rules.ENVELOPES_ARE_CURRENT,
     _setting(ts="2020-01-01T00:00:00.000Z"),
 )
-_slip(
+_bad_answers(
     "answers-as-events",
     "Presence answers with the type `emit`.",
     rules.ENVELOPES_HAVE_THEIR_TYPE,
     _setting(type="emit"),
 )
-_slip(
+_bad_answers(
     "answers-unthreaded",
     "Presence leaves out `in_reply_to`.",
     rules.ANSWERS_NAME_THE_REQUEST,
     _setting(in_reply_to=None),
 )
-_slip(
+_bad_answers(
     "answers-itself",
     "Presence addresses its answers to itself.",
     rules.ANSWERS_NAME_THE_ASKER,
     lambda answer: {"to": answer["from"]},
 )
-_slip(
+_bad_answers(
     "answers-with-bad-span",
     "Presence puts a UUID in `span_id`.",
     rules.TRACES_ARE_WELL_FORMED,
     lambda answer: {"trace": answer["trace"] | {"span_id": envelope.new_id()}},
 )
-_slip(
+_bad_answers(
     "answers-in-new-trace",
     "Presence starts a new trace for each answer.",
     rules.ANSWERS_KEEP_THE_TRACE,
     lambda _: {"trace": tracing.new_trace()},
 )
-_slip(
+_bad_answers(
     "errors-lack-message",
     "A feed's refusal has no `message`.",
     rules.ERRORS_ARE_WELL_FORMED,
     _setting(error=_ERROR | {"message": None}),
 )
-_slip(
+_bad_answers(
     "errors-invite-retries",
     "A feed's refusal of a bad request says to retry.",
     rules.ERRORS_SAY_WHETHER_TO_RETRY,
     _setting(error=_ERROR | {"retryable": True}),
 )
-_slip(
+_bad_answers(
     "errors-claim-success",
     "A feed's refusal has the status `completed`.",
     rules.ANSWERS_SAY_ONE_THING,
     _setting(payload={"status": "completed"}),
 )
-_slip(
+_bad_answers(
     "errors-are-swallowed",
     "A feed lookup that names no feed gets an empty success.",
     rules.SERVICES_ANSWER_WITH_AN_ERROR,

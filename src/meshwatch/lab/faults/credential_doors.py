@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from aiohttp import web
 
-from meshwatch.lab.authority import Permissions
 from meshwatch.lab.faults import fault, fault_for, later
 from meshwatch.lab.faults.grants import may_hear, may_publish
 from meshwatch.lab.services.credential_doors import CredentialDoors
@@ -65,31 +64,30 @@ fault_for(
     rules.CREDENTIAL_READS_NO_OTHER_MAIL,
     "door-opens-all-inboxes",
     "A new credential may hear every inbox.",
-)(may_hear(CredentialDoors, "mesh.agent.*.inbox"))
+).amends(CredentialDoors.granted, may_hear("mesh.agent.*.inbox"))
 fault_for(
     rules.FEEDS_ARE_PUBLISHED_BY_THEIR_NODE,
     "door-opens-all-feeds",
     "A new credential may publish on every feed.",
-)(may_publish(CredentialDoors, "mesh.feed.*.*"))
+).amends(CredentialDoors.granted, may_publish("mesh.feed.*.*"))
 fault_for(
     rules.CREDENTIAL_STAYS_OUT_OF_THE_STORES,
     "door-opens-the-stores",
     "A new credential may watch the server's buckets.",
-)(may_hear(CredentialDoors, "$KV.>"))
+).amends(CredentialDoors.granted, may_hear("$KV.>"))
 fault_for(
     rules.GUARDED_INBOXES_TAKE_NO_DIRECT_MAIL,
     "door-opens-guarded-inboxes",
     "A new credential may write to guarded inboxes.",
-)(may_publish(CredentialDoors, "mesh.agent.*.inbox.guarded"))
+).amends(CredentialDoors.granted, may_publish("mesh.agent.*.inbox.guarded"))
 
 
-@fault_for(rules.CREDENTIAL_COVERS_ITS_AGENTS, "door-mints-deaf")
-class MintsDeaf(CredentialDoors):
-    """A new credential may hear no inbox."""
-
-    def granted(self, agents: list[str]) -> Permissions:
-        granted = super().granted(agents)
-        return replace(granted, deny_subscribe=[*granted.deny_subscribe, "mesh.agent.>"])
+fault_for(
+    rules.CREDENTIAL_COVERS_ITS_AGENTS, "door-mints-deaf", "A new credential may hear no inbox."
+).amends(
+    CredentialDoors.granted,
+    lambda it, _: replace(it, deny_subscribe=[*it.deny_subscribe, "mesh.agent.>"]),
+)
 
 
 @fault("door-mints-duds", breaks=["c20"], rules=[rules.ENROLLED_KEYS_GET_A_CREDENTIAL])

@@ -2,8 +2,9 @@
 restart while it is; what is made afterwards works, so only a witness can tell."""
 
 from collections.abc import Callable
+from functools import partial
 
-from meshwatch.lab.faults import Action, Declared, fault
+from meshwatch.lab.faults import Action, Declared, fault, fault_for
 from meshwatch.lab.services.admission import Admission
 from meshwatch.lab.services.artifacts import Artifacts
 from meshwatch.lab.services.documents import Documents
@@ -95,39 +96,20 @@ async def _guards(lab: Lab) -> None:
         await lab.part(Admission)._stop_relay(agent)
 
 
-@loss("loses-room-records", rules.ROOM_RECORD_LASTS)
-async def _records(lab: Lab) -> None:
-    """Every room comes back with an empty record."""
+def _empty_in_every_room(member: str, lab: Lab) -> None:
     for room in lab.part(Rooms).rooms.values():
-        room.record.clear()
+        getattr(room, member).clear()
 
 
-@loss("loses-room-drives", rules.ROOM_DRIVE_LASTS)
-async def _drives(lab: Lab) -> None:
-    """Every room still lists its files, and their bytes are gone."""
-    for room in lab.part(Rooms).rooms.values():
-        room.drive.clear()
-
-
-@loss("loses-room-notes", rules.ROOM_NOTES_LAST)
-async def _notes(lab: Lab) -> None:
-    """Every room comes back without the notes on its files."""
-    for room in lab.part(Rooms).rooms.values():
-        room.notes.clear()
-
-
-@loss("loses-room-boards", rules.ROOM_BOARD_LASTS)
-async def _boards(lab: Lab) -> None:
-    """Every room comes back with an empty board."""
-    for room in lab.part(Rooms).rooms.values():
-        room.board.clear()
-
-
-@loss("loses-room-cursors", rules.ROOM_CURSORS_LAST)
-async def _cursors(lab: Lab) -> None:
-    """Every room forgets how far its members have read."""
-    for room in lab.part(Rooms).rooms.values():
-        room.cursors.clear()
+for member, rule, what in (
+    ("record", rules.ROOM_RECORD_LASTS, "comes back with an empty record"),
+    ("drive", rules.ROOM_DRIVE_LASTS, "still lists its files, and their bytes are gone"),
+    ("notes", rules.ROOM_NOTES_LAST, "comes back without the notes on its files"),
+    ("board", rules.ROOM_BOARD_LASTS, "comes back with an empty board"),
+    ("cursors", rules.ROOM_CURSORS_LAST, "forgets how far its members have read"),
+):
+    name = f"deploy-loses-room-{member.removesuffix('s')}s"
+    fault_for(rule, name, f"Every room {what}.").strikes(partial(_empty_in_every_room, member))
 
 
 @loss("loses-artifacts", rules.ARTIFACT_LASTS)

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from meshwatch.lab import permissions
 from meshwatch.lab.faults import fault, fault_for
-from meshwatch.lab.faults.grants import granting, may_hear, may_publish
+from meshwatch.lab.faults.grants import may_hear, may_publish
 from meshwatch.lab.routing import DoorRefusal
 from meshwatch.lab.services.registry import Registry
 from meshwatch.lab.services.sandbox import Sandbox
@@ -52,7 +52,7 @@ fault(
     "A guest may do nothing at all.",
     ["c08", "c17"],
     rules=[rules.CREDENTIAL_GRANTS_ORDINARY_SUBJECTS],
-)(granting(Sandbox, lambda _: permissions.NOTHING))
+).amends(Sandbox.granted, lambda *_: permissions.NOTHING)
 fault(
     "guest-denied-only-probes",
     "A guest is denied only the subjects that upstream's test tries.",
@@ -62,37 +62,37 @@ fault(
         rules.GUESTS_STAY_OUT_OF_THE_STORES,
         rules.GUESTS_REACH_NOBODY_OUTSIDE,
     ],
-)(granting(Sandbox, lambda _: _ALL_BUT_PROBES))
+).amends(Sandbox.granted, lambda *_: _ALL_BUT_PROBES)
 fault_for(
     rules.GUESTS_STAY_OUT_OF_THE_STORES,
     "guest-writes-sessions",
     "A guest may write to the buckets.",
-)(may_publish(Sandbox, "$KV.>"))
+).amends(Sandbox.granted, may_publish("$KV.>"))
 fault_for(
     rules.GUESTS_STAY_OUT_OF_THE_STORES, "guest-reads-sessions", "A guest may watch the buckets."
-)(may_hear(Sandbox, "$KV.>"))
+).amends(Sandbox.granted, may_hear("$KV.>"))
 fault_for(
     rules.GUESTS_STAY_OUT_OF_THE_STORES,
     "guest-uses-jetstream",
     "A guest may call the JetStream API.",
-)(may_publish(Sandbox, "$JS.>"))
+).amends(Sandbox.granted, may_publish("$JS.>"))
 fault(
     "guest-sends-to-peers",
     "A guest may publish to peers.",
     ["c08", "c17"],
     rules=[rules.PEER_SUBJECTS_ARE_RESERVED],
-)(may_publish(Sandbox, "mesh.peer.>"))
+).amends(Sandbox.granted, may_publish("mesh.peer.>"))
 fault(
     "guest-hears-peers",
     "A guest may subscribe to peering subjects.",
     ["c17"],
     rules=[rules.PEER_SUBJECTS_ARE_RESERVED],
-)(may_hear(Sandbox, "mesh.peer.>"))
+).amends(Sandbox.granted, may_hear("mesh.peer.>"))
 fault_for(
     rules.GUESTS_REACH_NOBODY_OUTSIDE,
     "guest-reaches-agents",
     "A guest may write to any agent's inbox.",
-)(may_publish(Sandbox, "mesh.agent.*.inbox"))
+).amends(Sandbox.granted, may_publish("mesh.agent.*.inbox"))
 
 
 @fault_for(rules.SANDBOX_LENDS_CREDENTIALS, "guest-door-gone")

@@ -114,10 +114,8 @@ class Replicated(Registry):
         if not caller or agent in self.revoked:
             return super().look_up(agent, caller)
         replica = self._replica()
-        found, owners = (
-            replica.get(agent, {}),
-            (self._owner_of(caller), dig(replica, caller, "owner")),
-        )
+        found = replica.get(agent, {})
+        owners = (self._owner_of(caller), dig(replica, caller, "owner"))
         hidden = found.get("visibility") == "private" and found["owner"] not in owners
         return None if hidden else found or None
 

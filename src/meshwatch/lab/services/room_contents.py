@@ -136,10 +136,8 @@ class RoomContents(Service):
         return {"noted": True, "digest": digest, "note": note}
 
     async def _notes(self, request: Json, _: Delivery) -> Json:
-        notes, digest = (
-            self.lab.part(Rooms).entered(request).notes,
-            request["payload"].get("digest"),
-        )
+        notes = self.lab.part(Rooms).entered(request).notes
+        digest = request["payload"].get("digest")
         if digest is not None:
             return {"digest": digest, "notes": [it for it in notes if it["digest"] == digest]}
         noted = dict.fromkeys(it["digest"] for it in notes)

@@ -35,7 +35,7 @@ class OutOfBudget(Exception):
     """The run may make no further call. The message names what is used up."""
 
 
-class Cast:
+class Roles:
     def __init__(self, ctx: Context, link: Link, keys: int, calls: int) -> None:
         self.link = link
         self.leased = [ctx.identity() for _ in range(keys)]
@@ -53,17 +53,17 @@ class Cast:
 
     def fits(self, steps: Sequence, calls: int) -> bool:
         """Whether the run has spent at most `calls`, and each key would stay within its share."""
-        wanted = [count for _, count in self._parts(steps)]
+        wanted = [count for _, count in self._calls_by_role(steps)]
         spent = sorted(self._spent[it.public] for it in self.leased)
-        # One more for each, with which a driver clears its past away.
+        # One more for each key, which the driver's `reset` spends to undo the last sequence.
         most = max((sum(it) + 1 for it in zip(wanted, spent, strict=False)), default=0)
         return self.calls + len(wanted) <= calls and most <= MOST_CALLS_A_KEY - _SPARE
 
     def begin(self, steps: Sequence) -> None:
         """Give the busiest role to the key that has spent least."""
-        rested = sorted(self.leased, key=lambda it: self._spent[it.public])
-        roles = dict.fromkeys([*(role for role, _ in self._parts(steps)), *LEASED])
-        self._keys = dict(zip(roles, rested, strict=False))
+        by_spending = sorted(self.leased, key=lambda it: self._spent[it.public])
+        roles = dict.fromkeys([*(role for role, _ in self._calls_by_role(steps)), *LEASED])
+        self._keys = dict(zip(roles, by_spending, strict=False))
         self._values = {}
         for role in self._keys:
             self.fill(f"<key:{role}>")
@@ -83,8 +83,8 @@ class Cast:
     async def caller(self, role: str) -> Client:
         """The role's client, for one call to a service. Raises OutOfBudget."""
         if role == STRANGER and self._spent[self.key(role).public] >= self._calls_a_stranger:
-            del self._keys[role]  # This one is nobody in particular.
-        return await self.charged(self.key(role))
+            del self._keys[role]  # A stranger owns nothing, so a new key can take over.
+        return await self.client(self.key(role))
 
     def sender(self, role: str, copies: int = 1) -> Client:
         """The role's client, for messages that draw no answer. Only the run's total counts them,
@@ -93,7 +93,7 @@ class Cast:
         self.calls += 1 + copies // _COPIES_A_CALL
         return Client(self.link, self.key(role), self._ctx.dialect)
 
-    async def charged(self, key: KeyPair) -> Client:
+    async def client(self, key: KeyPair) -> Client:
         """Like `caller`, for any key."""
         self._require_room()
         if self._spent[key.public] + self._before.get(key.public, 0) >= CALLS_A_MINUTE - _SPARE:
@@ -143,7 +143,8 @@ class Cast:
             self._values[placeholder[0]] = makers[placeholder[1]](placeholder[2])
         return self._values[placeholder[0]]
 
-    def _parts(self, steps: Sequence) -> list[tuple[str, int]]:
+    def _calls_by_role(self, steps: Sequence) -> list[tuple[str, int]]:
+        """How many calls each role with a leased key makes, the busiest first."""
         return Counter(it.by for it in calls_in(steps) if it.by in LEASED).most_common()
 
     def _spent_lately(self, key: KeyPair) -> int:
