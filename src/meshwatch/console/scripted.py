@@ -1,7 +1,7 @@
 """The transport of a dry run. It knows no address, so it cannot reach one."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -97,12 +97,11 @@ class Scripted(Transport):
         else:
             yield reply, self._frame(request, self._fixture_or(self._as_service(message)))
 
-    def _error(self, dialect: Dialect) -> Json | None:
+    def _error(self, dialect: Dialect, a2a_errors: Iterable[str] = ()) -> Json | None:
         codes = {"error": self.script.detail, "unsupported": dialect.not_offered}
         if not (code := codes.get(self.script.kind)):
             return None
-        a2a_names = {it.upper(): it for it in frames.ERRORS} if dialect is V0_4 else {}
-        if name := a2a_names.get(code.upper()):
+        if name := {it.upper(): it for it in a2a_errors}.get(code.upper()):
             return frames.error(name, _REFUSAL).error
         return ProtocolError(code, _REFUSAL).error
 
@@ -131,7 +130,7 @@ class Scripted(Transport):
 
     def _as_a2a_agent(self, request: Json, reply: str) -> Frames:
         key, method = self._stand_in, frames.member(request, "method")
-        if error := self._error(V0_4):
+        if error := self._error(V0_4, frames.ERRORS):
             yield reply, envelope.answer(request, key, V0_4, error=error)
             return
         asked = frames.member(request, "params", "id")
