@@ -24,8 +24,9 @@ def test_a_seed_gives_its_key_back_and_never_shows(key):
 
 @given(key_pairs, st.binary())
 def test_a_signature_holds_for_its_data_and_key_only(key, data):
-    signature = key.sign(data)
+    signature = nkeys.from_seed(key.reveal_seed().encode()).sign(data)  # Ours would be remembered.
     assert verify(key.public, data, signature)
+    assert not verify(key.public, data, bytes([signature[0] ^ 1]) + signature[1:])
     assert not verify(key.public, data + b"\0", signature)
     assert not verify(key.public, data, signature[:-1])
     assert not verify(KeyPair.generate().public, data, signature)

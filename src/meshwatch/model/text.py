@@ -22,7 +22,8 @@ _SECRET_NAME = (
 )
 # Most text has none of these, and finding that out is far quicker than the patterns are.
 _TELLTALES = ("token", "secret", "seed", "pass", "jwt", "creds", "cookie", "authoriz", "bearer")
-_KEY_NAMES = tuple(f"{kind}{joint}key" for kind in _KEY_KINDS for joint in ("", "_", "-"))
+_KEY_NAMES = (f"{kind}{joint}key" for kind in _KEY_KINDS for joint in ("", "_", "-"))
+_A_KEY_NAME = re.compile(f"key(?:{'|'.join(f'(?<={it})' for it in _KEY_NAMES)})")
 _AFTER_A_NAME = (
     rf'("{_SECRET_NAME}"\s{{0,9}}:\s{{0,9}}")(?:[^"\\]|\\.)++',
     # The same in JSON that is quoted inside a JSON string.
@@ -87,8 +88,7 @@ def redact_signatures(text: str) -> str:
 def redact_secrets(text: str) -> str:
     """Blank seeds, JWTs, bearer tokens, logins in URLs, and values that are named like secrets."""
     lower = text.lower()
-    telltales = (*_TELLTALES, *_KEY_NAMES) if "key" in lower else _TELLTALES
-    if any(word in lower for word in telltales):
+    if any(map(lower.__contains__, _TELLTALES)) or _A_KEY_NAME.search(lower):
         for pattern in _named_secrets():
             text = pattern.sub(rf"\1{REDACTED}", text)
     text = conceal_echoes(text)

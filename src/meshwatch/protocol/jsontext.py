@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
@@ -13,6 +14,10 @@ Json = dict[str, Any]
 MAX_BYTES = 8 * 1024 * 1024
 MAX_DEPTH = 128
 _EXACT_INTEGERS = 2**53
+_encoder = partial(
+    json.JSONEncoder, separators=(",", ":"), ensure_ascii=False, check_circular=False
+)
+_COMPACT, _SORTED = _encoder(), _encoder(sort_keys=True)
 
 
 class BadJson(ValueError):
@@ -25,13 +30,9 @@ def parse(data: bytes | str) -> Any:
         raise BadJson(f"larger than the limit of {MAX_BYTES} bytes")
     try:
         text = data.decode() if isinstance(data, bytes) else data
-        value = json.loads(
-            text,
-            parse_int=_number,
-            parse_float=_number,
-            parse_constant=_not_a_number,
-            object_pairs_hook=_members,
-        )
+        if text.startswith("\ufeff"):
+            raise BadJson("not JSON: it starts with a byte order mark")
+        value = _STRICT.decode(text)
     except UnicodeDecodeError as error:
         raise BadJson(f"not UTF-8 at byte {error.start}") from None
     except json.JSONDecodeError as error:
@@ -65,8 +66,7 @@ def canonical(value: Any) -> bytes:
 def encode(value: Any) -> bytes:
     """Compact JSON for the wire."""
     # A lone surrogate comes out as its \\uXXXX escape, which is how JSON spells it.
-    text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
-    return text.encode(errors="backslashreplace")
+    return _COMPACT.encode(value).encode(errors="backslashreplace")
 
 
 def dig(value: Any, *path: str) -> Any:
@@ -104,7 +104,7 @@ def without(members: Json, *names: str) -> Json:
 def _plain_canonical(value: Any) -> bytes | None:
     """Sorted JSON is the same form and far quicker, but for some numbers and member names."""
     with suppress(TypeError, ValueError, RecursionError):
-        text = json.dumps(value, separators=(",", ":"), sort_keys=True, ensure_ascii=False)
+        text = _SORTED.encode(value)
         if (_PLAIN if text.isascii() else _PLAIN_UNICODE).decode(text) == value:
             return text.encode()
     return None
@@ -149,12 +149,16 @@ def _not_a_number(word: str) -> NoReturn:
 
 
 def _members(pairs: list[tuple[str, Any]]) -> Json:
-    members: Json = {}
-    for name, value in pairs:
-        if name in members:
-            raise BadJson(f"repeats the key {name[:60]!r}")
-        members[name] = value
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
+        raise BadJson(f"repeats the key {name[:60]!r}")
     return members
+
+
+_STRICT = json.JSONDecoder(
+    parse_int=_number, parse_float=_number, parse_constant=_not_a_number, object_pairs_hook=_members
+)
 
 
 def _too_deep(value: Any) -> bool:

@@ -6,12 +6,18 @@ It is imported on use, since every command needs the patterns here and few need 
 
 import base64
 import binascii
+import hashlib
 import os
 from enum import IntEnum
 from functools import lru_cache
 
 PUBLIC_KEY_PATTERN = r"[UAON][A-Z2-7]{55}"
 SEED_PATTERN = r"S[UAONX][A-Z2-7]{56}"
+
+_Fingerprint = tuple[str, bytes, bytes]
+_MOST_REMEMBERED = 2048
+_valid: set[_Fingerprint] = set()
+"""Signatures just made or verified. The tap, the audit and the check each verify a message."""
 
 
 class KeyKind(IntEnum):
@@ -56,18 +62,19 @@ class KeyPair:
         return self._secret
 
     def sign(self, data: bytes) -> bytes:
-        return bytes(self._keys.sign(data))
+        signature = bytes(self._keys.sign(data))
+        _remember(_fingerprint(self.public, data, signature))
+        return signature
 
     def __repr__(self) -> str:
         return f"KeyPair({self.public})"
 
 
 def verify(public: object, data: bytes, signature: bytes) -> bool:
-    return isinstance(public, str) and _verify(public, data, signature)
-
-
-@lru_cache(32)  # Each answer is verified by the audit, and at once again by its reader.
-def _verify(public: str, data: bytes, signature: bytes) -> bool:
+    if not isinstance(public, str):
+        return False
+    if (fingerprint := _fingerprint(public, data, signature)) in _valid:
+        return True
     from nacl.exceptions import BadSignatureError
     from nacl.signing import VerifyKey
 
@@ -75,7 +82,18 @@ def _verify(public: str, data: bytes, signature: bytes) -> bool:
         VerifyKey(public_bytes(public)).verify(data, signature)
     except (BadSignatureError, ValueError):
         return False
+    _remember(fingerprint)
     return True
+
+
+def _fingerprint(public: str, data: bytes, signature: bytes) -> _Fingerprint:
+    return public, hashlib.sha256(data).digest(), signature
+
+
+def _remember(fingerprint: _Fingerprint) -> None:
+    if len(_valid) >= _MOST_REMEMBERED:
+        _valid.clear()
+    _valid.add(fingerprint)
 
 
 def public_bytes(public: object) -> bytes:

@@ -51,6 +51,8 @@ class Note(NamedTuple):
 def verdicts(document: Json) -> dict[tuple[str, ...], SignatureState]:
     """Whether each signature of `document` that has a known signer verifies, by its path."""
     found: dict[tuple[str, ...], SignatureState] = {}
+    if document.keys().isdisjoint(("sig", "registrar_sig", "trust")):
+        return found
     signer = next((name for name in _SIGNERS if name in document), None)
     if signer and _is_text(document.get("sig")):
         found["sig",] = _document_verdict(document, document[signer], _SIGNERS[signer])

@@ -6,5 +6,6 @@ from meshwatch.spec.rule import Rule
 
 def __getattr__(name: str) -> Rule:
     if name.isupper() and (rule := all_rules().get(name.lower().replace("_", "-"))):
+        globals()[name] = rule  # Python then finds it without this call.
         return rule
     raise AttributeError(f"conformance/rules declares no rule {name}")

@@ -216,7 +216,8 @@ class AuditedTap(Tap):
     def _judge_envelope(self, source: _Source, kind: str, identity: int) -> None:
         """`identity` is the same for a message that only reached us twice."""
         message = source.message
-        self._note(source, *findings.of_envelope(message, kind, self._dialect))
+        verified = bool(self.messages[-1].verified)  # By the tap, as it recorded this message.
+        self._note(source, *findings.of_envelope(message, kind, self._dialect, verified=verified))
         if isinstance(id := message.get("id"), str):
             new = self._ids.setdefault((str(message.get("from")), id), identity) == identity
             self._note(source, Finding(rules.IDS_ARE_NEW, new, "an id not used before", id))

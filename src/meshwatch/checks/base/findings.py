@@ -33,9 +33,11 @@ class Finding(NamedTuple):
     what: str = ""
 
 
-def of_envelope(message: Json, kind: str, dialect: Dialect) -> Iterator[Finding]:
-    """`kind` is the type that it must have."""
-    verified = envelope.verifies(message, dialect)
+def of_envelope(
+    message: Json, kind: str, dialect: Dialect, *, verified: bool = False
+) -> Iterator[Finding]:
+    """`kind` is the type that it must have. `verified` says that its signature is known to hold."""
+    verified = verified or envelope.verifies(message, dialect)
     seen = "verified" if verified else "a bad signature" if message.get("sig") else "no signature"
     yield Finding(rules.MESH_SIGNS_ENVELOPES, verified, "a signature by `from`", seen)
 

@@ -200,8 +200,8 @@ class Steps:
             self._latest = recent
         elif ok is False:  # Several steps may judge one exchange.
             recent = self._latest
-        ids = [str(id) for it in cites for id in (it.get("id"), it.get("in_reply_to")) if id]
-        cited = [it for it in self.tap.messages if any(id in it.body for id in ids)] if ids else []
+        ids = {str(id) for it in cites for id in (it.get("id"), it.get("in_reply_to")) if id}
+        cited = [it for id in ids for it in self.tap.messages if id in it.body]
         messages = tuple(sorted({message.seq for message in (*cited, *recent)}))
         if ok is False:
             cause = cause or Cause.VIOLATION
