@@ -46,7 +46,8 @@ def not_passing(results):
     }
 
 
-@pytest.mark.parametrize("shape", LAB_SHAPES)
+# The command's own test holds the `full` shape to its baseline.
+@pytest.mark.parametrize("shape", [it for it in LAB_SHAPES if it != "full"])
 @pytest.mark.heavy
 async def test_each_shape_is_green_or_skips_for_a_true_reason(shape):
     async with Lab(shape) as lab:

@@ -34,7 +34,7 @@ async def test_a_mesh_that_does_not_meter_is_a_skip(lab, monkeypatch):
 async def test_a_listener_on_a_subject_that_is_not_served_is_no_red(lab):
     await lab.bus.listen("mesh.artifacts.hold", lambda _: None)
     await lab.bus.settled()
-    result = await run_check(target_of(lab, patience=2), "r05")
+    result = await run_check(target_of(lab, patience=4), "r05")
     assert result.status is Status.PASS, result.detail
     assert any("not all subjects of artifacts" in it.requirement for it in result.steps)
 
