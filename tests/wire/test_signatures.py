@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from meshwatch.cli.main import main
-from meshwatch.console.lines import Passing, Signature
+from meshwatch.console.lines import RawMessage, Signature
 from meshwatch.model.result import Message, Step
 from meshwatch.model.status import Status
 from meshwatch.model.target import Target
@@ -149,7 +149,7 @@ def test_envelopes_in_a_list_are_judged_each_for_itself():
 
 def test_verify_reads_out_the_note_of_a_copy_and_never_takes_its_word():
     for sent, said in ((GOOD, "says that it verified"), (WITH_NULL, "for an absent member")):
-        line = Passing(0, "in", "subject", encode(sent), V0_3, False).judged(hurried=False)
+        line = RawMessage(0, "in", "subject", encode(sent), V0_3, False).judged(hurried=False)
         assert (line.signature is Signature.VERIFIED) is (sent is GOOD)
         assert not signatures_in(json.dumps(line.to_json()) + line.text)
         for copy in (recorded(sent).body, line.body):
