@@ -154,10 +154,10 @@ def test_a_check_of_our_own_agent_loops_only_once_an_outside_one_is_named():
     assert loops(all_checks()["t02"], production())
 
 
-def test_checks_that_could_find_something_forbidden_go_first():
-    checks = [all_checks()[id] for id in ("c14", "c23")]
+def test_witnesses_go_first_then_what_could_find_something_forbidden_and_exploring_last():
+    checks = [all_checks()[id] for id in ("x02", "c14", "c23", "w01")]
     schedule = Schedule(checks, production(), Pacer(production()))
-    assert [check.id for check in schedule.due(0)] == ["c23", "c14"]
+    assert [check.id for check in schedule.due(0)] == ["w01", "c23", "c14", "x02"]
 
 
 def test_cheap_checks_use_no_quota_and_no_run_needs_more_than_a_limit():

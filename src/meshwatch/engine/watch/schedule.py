@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from meshwatch.checks.check import Check
 from meshwatch.checks.harness.leases import admission_lookups, service_callers
 from meshwatch.engine.watch.pacing import Costs, OverQuota, Pacer
-from meshwatch.model.check_info import EXPLORE, Quota
+from meshwatch.model.check_info import EXPLORE, WITNESSES, Quota
 from meshwatch.model.pace import ALERT_SECONDS, cadence, loops, quiet_cadence
 from meshwatch.model.result import Result, Traffic
 from meshwatch.model.status import Cause
@@ -67,6 +67,12 @@ def _quota_for(check: Check, quota: Quota) -> Quota:
     return Quota.EXPLORING if quota is Quota.SERVICE and check.suite == EXPLORE else quota
 
 
+def _urgency(check: Check) -> tuple[bool, ...]:
+    """Quota and keys go to those that sort first. A ROLL BACK waits for the witnesses, which are
+    quick, and something forbidden causes one at once. Exploring takes the longest."""
+    return check.suite != WITNESSES, check.suite == EXPLORE, not can_find_forbidden(check.id)
+
+
 class Schedule:
     def __init__(
         self, checks: Iterable[Check], target: Target, pacer: Pacer, *, slows_down: bool = False
@@ -85,8 +91,7 @@ class Schedule:
         return now < self._alert_until
 
     def due(self, now: float) -> Iterator[Check]:
-        """Those whose turn has come: the longest overdue first, and of those that are requested
-        together, the ones that could find something forbidden."""
+        """Those whose turn has come: the longest overdue first, and then by urgency."""
         alert, waiting = self.is_alert(now), []
         for id, check in self._checks.items():
             slot = self._slots[id]
@@ -95,7 +100,7 @@ class Schedule:
                 pause = quiet_cadence(check, self._target, slot.brokers)
             due = min(slot.requested_at, slot.began + pause)
             if loops(check, self._target) and now >= max(due, slot.throttled_until):
-                waiting.append((due, not can_find_forbidden(id), id))
+                waiting.append((due, _urgency(check), id))
         return (self._checks[id] for *_, id in sorted(waiting))
 
     def bring_forward(self, now: float) -> None:

@@ -227,6 +227,10 @@ class Sweeper:
         self, check: Check, barrier: Outcome | None, start: Start, cancel: asyncio.Event
     ) -> None:
         try:
+            if check.suite == EXPLORE and self._session.looping and barrier is None:
+                # Queue behind the other checks, and use the processor during their second looks.
+                async with self._session.turns:
+                    pass
             result = await self._runner.run(check, cancel, barrier)
             if barrier is None:
                 paced = replace(result, cause=Cause.THROTTLED) if _was_throttled(result) else result
