@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from meshwatch.checks.harness.catalogue import all_checks
+from meshwatch.checks.harness.catalogue import all_checks, checks_of
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.watch.pacing import BURST, EXPLORING, OverQuota, Pacer
 from meshwatch.engine.watch.schedule import Schedule, costs_of
@@ -155,9 +155,18 @@ def test_a_check_of_our_own_agent_loops_only_once_an_outside_one_is_named():
 
 
 def test_witnesses_go_first_then_what_could_find_something_forbidden_and_exploring_last():
-    checks = [all_checks()[id] for id in ("x02", "c14", "c23", "w01")]
+    checks = [checks_of(production())[id] for id in ("x02", "c14", "c23", "w01")]
     schedule = Schedule(checks, production(), Pacer(production()))
     assert [check.id for check in schedule.due(0)] == ["w01", "c23", "c14", "x02"]
+
+
+def test_exploring_leaves_the_pools_keys_to_checks_that_wait_for_quota():
+    with_keys, without = checks = [all_checks()[id] for id in ("x01", "x02")]
+    schedule = Schedule(checks, production(), Pacer(production()))
+    schedule.begin(without, 0, 1, {Quota.SERVICE})
+    with pytest.raises(OverQuota):
+        schedule.begin(with_keys, 0, 1, {Quota.SERVICE})
+    schedule.begin(with_keys, 0, 1, set())
 
 
 def test_cheap_checks_use_no_quota_and_no_run_needs_more_than_a_limit():

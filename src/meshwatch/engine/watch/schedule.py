@@ -129,13 +129,16 @@ class Schedule:
         """Charge for a run, or raise OverQuota.
 
         A quota that one check had to wait for is added to `reserved`, and later checks of the
-        sweep wait too, or small spenders would starve a large one for good.
+        sweep wait too, or small spenders would starve a large one for good. Exploring has a quota
+        of its own, but waits too if it would take keys that those need next.
         """
         slot = self._slots[check.id]
         # So that a rerun which has to wait is not forgotten.
         slot.requested_at = min(slot.requested_at, now)
         costs = costs_of(check, nodes, slot.sent)
-        for quota in reserved & {_quota_for(check, it) for it in check.costs}:
+        awaited = {_quota_for(check, it) for it in check.costs}
+        awaited.update(check.costs if check.keys else ())
+        for quota in reserved & awaited:
             raise OverQuota(quota, 0)
         try:
             slot.ticket = self._pacer.admit(
