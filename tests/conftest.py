@@ -26,6 +26,8 @@ settings.load_profile("seeded")
 STARTUP = Path(__file__).parent / "startup"
 # Without the second, each process would load every public CA.
 EVERY_PYTHON = {"PYTHONPATH": str(STARTUP), "SSL_CERT_FILE": os.devnull}
+# A broker that has the cores to itself spins and collects, which is a third of what it costs.
+THRIFTY_BROKERS = {"GOMAXPROCS": "1", "GOGC": "400"}
 MOSTLY_WAIT = ("rollout", "engine", "fleet", "service")
 NEVER_RUN_T10 = (
     "agent",
@@ -41,7 +43,8 @@ NEVER_RUN_T10 = (
 
 
 def pytest_configure(config):
-    gc.set_threshold(20_000)  # At the default, collecting takes a tenth of the tests' time.
+    gc.set_threshold(50_000, 20, 100)  # At the default, collecting takes a tenth of the time.
+    os.environ.update(THRIFTY_BROKERS)
     if not hasattr(config, "workerinput"):  # The workers share these.
         stop_passing_on_ignored_signals()
         config.add_cleanup(start_fork_server().close)

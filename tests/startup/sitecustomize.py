@@ -9,7 +9,7 @@ import sys
 
 PROGRAMS = ("meshwatch", "meshwatch.lab", "meshwatch.agent.resolver")
 
-gc.set_threshold(20_000)  # Most live for under a second, and would spend a fifth of it collecting.
+gc.set_threshold(100_000)  # Most live for under a second, and would spend a fifth of it collecting.
 
 
 def run_in_a_fork(address, arguments):

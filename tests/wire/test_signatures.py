@@ -149,7 +149,9 @@ def test_envelopes_in_a_list_are_judged_each_for_itself():
 
 def test_verify_reads_out_the_note_of_a_copy_and_never_takes_its_word():
     for sent, said in ((GOOD, "says that it verified"), (WITH_NULL, "for an absent member")):
-        line = RawMessage(0, "in", "subject", encode(sent), V0_3, False).judged(hurried=False)
+        line = RawMessage(0, "in", "subject", encode(sent), V0_3, False).to_line(
+            skip_diagnosis=False
+        )
         assert (line.signature is Signature.VERIFIED) is (sent is GOOD)
         assert not signatures_in(json.dumps(line.to_json()) + line.text)
         for copy in (recorded(sent).body, line.body):
