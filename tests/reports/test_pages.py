@@ -20,6 +20,8 @@ from meshwatch.engine.watchers.answers import answer_from
 from meshwatch.model.coverage import Owed, State
 from meshwatch.model.facts import AfterDeploy
 from meshwatch.model.target import Target
+from meshwatch.reports.document import Section
+from meshwatch.reports.page import section
 from meshwatch.reports.review import report_of
 from meshwatch.reports.review_page import review_html
 from meshwatch.reports.rollout import rollout_html
@@ -110,3 +112,8 @@ def test_each_page_fits_a_phone_and_a_desk_shows_its_red_and_asks_for_nothing(tm
     for it in seen:
         assert it["fill"] == "rgb(196, 38, 46)"
         assert all(words in it["text"] for words in ("ROLL BACK", '<img src="/stolen">', LONG_WORD))
+
+
+def test_a_name_that_reads_like_a_verdict_is_not_coloured_as_one():
+    table = section(Section("Rollouts", (), ("Name", "Verdict"), [("PROCEED", "HOLD")]))
+    assert re.findall(r'class="tag \w+">([^<]+)', table) == ["HOLD"]

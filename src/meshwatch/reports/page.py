@@ -65,6 +65,8 @@ def _table(it: Section) -> str:
 
 
 def _cell(label: str, words: str) -> str:
-    said = f'<b class="tag {TONES[words]}">{words}</b>' if words in TONES else text(words)
+    # In any other column, such a word is a name that someone chose.
+    is_verdict = label == "Verdict" and words in TONES
+    said = f'<b class="tag {TONES[words]}">{words}</b>' if is_verdict else text(words)
     short = ' class="short"' * (len(words) <= 18)
     return f'<td data-label="{text(label)}"{short}>{said}</td>'
