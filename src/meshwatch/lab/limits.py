@@ -43,8 +43,6 @@ class ServiceLimit(Component):
         self._limit = RateLimit(*((_FLOOD_CALLS, _FLOOD_SECONDS) if lifted else (_CALLS, _SECONDS)))
         self._lifted = lifted
         self._stopped_until: dict[str, float] = {}
-        self.last_stopped = ""
-        """The call that last took a sender over the limit."""
 
     def charge(self, request: Json, subject: str) -> None:
         """Raises RATE_LIMITED for a sender that is over the limit."""
@@ -59,8 +57,7 @@ class ServiceLimit(Component):
         self._stopped_until = {key: end for key, end in self._stopped_until.items() if end > now}
         if sender in self._stopped_until:
             return self._stopped_until[sender] - now
-        if wait := self._limit.wait_for(f"{sender} {call}" if self._lifted else sender):
-            self.last_stopped = call
-            if self._lifted:
-                self._stopped_until[sender] = now + _SECONDS
+        wait = self._limit.wait_for(f"{sender} {call}" if self._lifted else sender)
+        if wait and self._lifted:
+            self._stopped_until[sender] = now + _SECONDS
         return wait

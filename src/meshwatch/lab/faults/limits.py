@@ -1,14 +1,25 @@
 """Faults in the limit on calls that the services share."""
 
-from meshwatch.lab.faults import fault_for
+from meshwatch.lab.faults import fault_for, state
 from meshwatch.lab.limits import ServiceLimit
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.jsontext import Json
 from meshwatch.spec import rules
 
 
+class _RemembersFlood(ServiceLimit):
+    last_stopped = state(str)
+    """The call that last took a sender over the limit."""
+
+    def wait_for(self, sender: str, call: str) -> float:
+        was_stopped = sender in self._stopped_until
+        if (wait := super().wait_for(sender, call)) and not was_stopped:
+            self.last_stopped = call
+        return wait
+
+
 @fault_for(rules.FLOODS_ARE_TOLD_TO_RETRY, "limit-forbids-retries")
-class WrongCode(ServiceLimit):
+class WrongCode(_RemembersFlood):
     """A flood draws QUOTA_EXCEEDED, which is not to be retried."""
 
     def wait_for(self, sender: str, call: str) -> float:
@@ -28,7 +39,7 @@ class NoAdvice(ServiceLimit):
 
 
 @fault_for(rules.LIMIT_IS_EACH_SENDERS_OWN, "limit-shared-by-senders")
-class ForEveryone(ServiceLimit):
+class ForEveryone(_RemembersFlood):
     """A flood limits the next sender too."""
 
     def wait_for(self, sender: str, call: str) -> float:
