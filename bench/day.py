@@ -36,7 +36,7 @@ from meshwatch.lab.stage import Lab
 from meshwatch.mesh.access import Access
 from meshwatch.mesh.headroom.room import room
 from meshwatch.mesh.session import SHORT_LOOK, Session
-from meshwatch.mesh.survey import survey
+from meshwatch.mesh.survey import take_survey
 from meshwatch.model.check_info import WITNESSES
 from meshwatch.model.pace import ALERT_SECONDS
 from meshwatch.model.roster import Roster
@@ -153,7 +153,7 @@ async def _measure(shape: str) -> tuple[Counter[str], set[str]]:
             session = Session(target, looping=True)
             session.second_look = SHORT_LOOK + 0.01  # As many looks as a loop takes, sooner.
             with meter.times_a_day(DAY / SURVEY_SECONDS):
-                await survey(session)
+                await take_survey(session)
             for pause, each_mailbox in (EVERY_SECONDS, False), (MAILBOX_SECONDS, True):
                 with meter.times_a_day(DAY / pause):
                     await room(session, Tap(), each_mailbox=each_mailbox)
@@ -196,7 +196,7 @@ async def _witnesses(session: Session, meter: Meter) -> None:
         if planted:
             life = _RENEWED_AT * (planted.until - planted.at)
             # At worst the server's audit never takes up its mailbox, and it is renewed for that.
-            life = min(life, _UNAUDITED_SECONDS) if planted.facts.get("unaudited") else life
+            life = min(life, _UNAUDITED_SECONDS) if planted.details.get("unaudited") else life
             with meter.times_a_day(DAY / life):
                 with store.kept():
                     await _run(id, session, meter)

@@ -67,7 +67,7 @@ async def _lookups_a_second(target: Target, count: int = 500) -> float:
     async with Access(session := Session(target)) as access:
         link, began = await access.connect("bare"), time.monotonic()
         for _ in range(count):
-            client = Client(link, KeyPair.generate(), session.facts.dialect)
+            client = Client(link, KeyPair.generate(), session.survey.dialect)
             await client.call(subjects.manifest_get(client.id), {})
         return count / (time.monotonic() - began)
 

@@ -17,7 +17,7 @@ from meshwatch.checks.harness.catalogue import all_checks
 from meshwatch.lab.launch import LabProcess
 from meshwatch.mesh.access import Access
 from meshwatch.mesh.session import Session
-from meshwatch.mesh.survey import survey
+from meshwatch.mesh.survey import take_survey
 from meshwatch.model.result import Result
 from meshwatch.model.status import Status
 from meshwatch.model.target import LAB_SHAPES
@@ -68,7 +68,7 @@ def _on_a_new_lab(shape: str, nodes: int, sweeps: int, visits: Counter[str] | No
 
 
 async def _sweep(session: Session, sweeps: int, visits: Counter[str] | None) -> list[Result]:
-    await survey(session)
+    await take_survey(session)
     checks = [
         check for check in all_checks().values() if check.suite not in ("fixtures", "explore")
     ]

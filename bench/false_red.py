@@ -17,14 +17,14 @@ from meshwatch.checks.harness.catalogue import all_checks
 from meshwatch.lab.launch import LabProcess
 from meshwatch.lab.remote import RemoteLab
 from meshwatch.mesh.session import Session
-from meshwatch.mesh.survey import survey
+from meshwatch.mesh.survey import take_survey
 from meshwatch.model.status import Status
 from meshwatch.store.targets import lab_target
 
 
 async def measure(session: Session, sweeps: int, busy: float) -> dict[str, Any]:
     """Every check in every sweep, the last share of them with every core busy."""
-    await survey(session)
+    await take_survey(session)
     lab = RemoteLab(session.target)
     not_passing, first = [], {}
     for number in range(sweeps):

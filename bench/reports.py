@@ -56,16 +56,16 @@ def _sum_up(checks: list[str], end: float) -> None:
             for check in checks:
                 trips = {f"{dice.choice(_TIMED)} {it}": dice.lognormvariate(2, 1) for it in "ab"}
                 run = Run(check, at, Status.PASS, 100, "", trips=trips)
-                summariser.take_fact(StoredFact(run, at=at))
+                summariser.add_fact(StoredFact(run, at=at))
             why = "nothing answers on mesh.registry.register: c03 went unanswered for over 60 s"
             incident = Episode(Topic.INCIDENT, 0, 0, "registry", reason=why, checks=("c03", "c14"))
             fine = LoopState("a", at, "PROCEED", "clean", "107 passed", up=_TIMED)
             broken = LoopState("a", at + 5, "ROLL BACK", "unanswered", why, incidents=(incident,))
             for state in (fine, broken, replace(fine, at=at + 10, last=True)):
-                summariser.take_state(state)
+                summariser.add_state(state)
             decided = PhaseBegan(Phase.DECIDED, str(at), "clean", "PROCEED", "107 passed")
             for fact in (RolloutPlan(str(at), "0.6.2"), decided):
-                summariser.take_fact(StoredFact(fact, at=at))
+                summariser.add_fact(StoredFact(fact, at=at))
         summariser.save()
 
 

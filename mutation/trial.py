@@ -14,7 +14,7 @@ from meshwatch.checks.harness.attempt import attempt
 from meshwatch.checks.harness.catalogue import all_checks
 from meshwatch.lab.stage import Lab
 from meshwatch.mesh.session import Session
-from meshwatch.mesh.survey import survey
+from meshwatch.mesh.survey import take_survey
 from meshwatch.model.result import Result
 from meshwatch.model.status import Cause, Status, UnderTest
 from meshwatch.model.target import Target, read_variables
@@ -68,7 +68,7 @@ async def bench() -> AsyncIterator[Bench]:
         target = Target.build("lab", "lab", read_variables(lab.variables()))
         session = Session(replace(target, api=relay.api, patience=_PATIENCE))
         session.second_look = 0
-        await survey(session)
+        await take_survey(session)
         yield Bench(lab, relay, session)
 
 

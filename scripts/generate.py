@@ -16,7 +16,7 @@ from meshwatch.checks.harness.catalogue import all_checks, catalogue
 from meshwatch.lab.catalogue import all_faults
 from meshwatch.lab.stage import Lab
 from meshwatch.mesh.session import Session
-from meshwatch.mesh.survey import survey
+from meshwatch.mesh.survey import take_survey
 from meshwatch.model.check_info import SUITES, CheckInfo, Footprint
 from meshwatch.model.pace import ON_ALERT
 from meshwatch.model.target import LAB_SHAPES, SETTINGS, Target, read_variables
@@ -137,7 +137,7 @@ def baseline_file(path: Path, shape: str) -> str:
 async def statuses_on_the_lab(shape: str, checks: list[Check]) -> dict[str, str]:
     async with Lab(shape) as lab:
         session = Session(Target.build("lab", "lab", read_variables(lab.variables())))
-        await survey(session)
+        await take_survey(session)
         results = await asyncio.gather(*(attempt(check, session) for check in checks))
     for result in results:
         if result.status.is_red or not result.counts:

@@ -15,7 +15,7 @@ from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.watch.monitor import Monitor
 from meshwatch.lab.services.gateway import Gateway
 from meshwatch.mesh.session import Session
-from meshwatch.mesh.survey import survey
+from meshwatch.mesh.survey import take_survey
 from meshwatch.model.result import Result
 from meshwatch.model.status import Status, UnderTest
 from meshwatch.model.target import Target, read_variables
@@ -33,7 +33,7 @@ async def run_checks(target, *ids, second_look=0):
     """Survey the target, then run the checks side by side. Gives their results by id."""
     session = Session(target)
     session.second_look = second_look  # It is still taken, but only late faults need the wait.
-    await survey(session)
+    await take_survey(session)
     results = await asyncio.gather(*(attempt(all_checks()[id], session) for id in ids))
     return dict(zip(ids, results, strict=True))
 
@@ -99,7 +99,7 @@ class Watch:
         options = LoopOptions(**{"interval": 0.1} | options)
         known = checks_of(target)
         self.board = Board(target, [known[id] for id in ids or all_checks()], options)
-        self.monitor = Monitor(target, self.board.rows, options, self._hear)
+        self.monitor = Monitor(target, self.board.rows, options, self._on_event)
 
     async def __aenter__(self):
         self._running = asyncio.create_task(self.monitor.run())
@@ -131,7 +131,7 @@ class Watch:
         goal = len(self.of(SweepFinished)) + count
         await self.until(lambda: len(self.of(SweepFinished)) >= goal)
 
-    def _hear(self, event):
+    def _on_event(self, event):
         self.board.apply(event)
         self.events.append(event)
         self._news.set()

@@ -18,7 +18,7 @@ from meshwatch.engine.watch.pacing import LOOKUPS, OverQuota, Pacer
 from meshwatch.lab.services.task_manager import store
 from meshwatch.lab.stage import Lab
 from meshwatch.mesh.session import Session
-from meshwatch.mesh.survey import survey
+from meshwatch.mesh.survey import take_survey
 from meshwatch.model.result import Traffic
 from meshwatch.model.status import Status
 from meshwatch.protocol.a2a import objects
@@ -38,7 +38,7 @@ async def server():
 
 async def run_body(lab, like, body):
     """`body` in the place of the check `like`."""
-    await survey(session := Session(target_of(lab)))
+    await take_survey(session := Session(target_of(lab)))
     session.second_look = 0
     return await attempt(replace(all_checks()[like], body=body), session)
 

@@ -12,7 +12,7 @@ from meshwatch.console.draft import BadDraft, Draft
 from meshwatch.console.lines import Ending
 from meshwatch.console.script import Script
 from meshwatch.lab.stage import Lab
-from meshwatch.model.mesh import A2A_TASKS, PLAIN_TASKS, MeshFacts
+from meshwatch.model.mesh import A2A_TASKS, PLAIN_TASKS, Survey
 from meshwatch.model.target import Target
 from meshwatch.protocol import frames, subjects
 from meshwatch.protocol.a2a import objects
@@ -38,8 +38,8 @@ OPENED = {"task": TASK | {"status": objects.status(objects.WORKING)}}
     ],
 )
 async def test_presets_become_operations_where_the_mesh_takes_no_other_wire(preset, method, ending):
-    closed = MeshFacts(parts={PLAIN_TASKS: False, A2A_TASKS: True})
-    async with console_on(Target(), facts=closed) as console:
+    closed = Survey(parts={PLAIN_TASKS: False, A2A_TASKS: True})
+    async with console_on(Target(), survey=closed) as console:
         outcome = await console.send(draft(preset, reference="t1"), Script())
     sent = messages(console, "sent")[0]
     assert (sent["v"], frames.member(sent, "method"), outcome.text) == ("0.4.0", method, ending)
@@ -47,8 +47,8 @@ async def test_presets_become_operations_where_the_mesh_takes_no_other_wire(pres
 
 
 async def test_services_stay_on_their_wire_and_a_bad_operation_is_refused():
-    closed = MeshFacts(parts={PLAIN_TASKS: False, A2A_TASKS: True})
-    async with console_on(Target(), facts=closed) as console:
+    closed = Survey(parts={PLAIN_TASKS: False, A2A_TASKS: True})
+    async with console_on(Target(), survey=closed) as console:
         assert console.check(draft("discover"), Script())[0].envelope["v"] == "0.3.0"
         assert console.check(draft("request", wire="0.3"), Script())[0].envelope["v"] == "0.3.0"
         with pytest.raises(BadDraft, match=r"params\.id"):

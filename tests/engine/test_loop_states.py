@@ -29,7 +29,7 @@ REGISTRY = ("registry",)
 def loop_after(*runs, age=0):
     loop = LoopStates("a", list(check_index().values()), TERMS)
     for run in runs:
-        loop.take(run, clock.now() - age)
+        loop.apply(run, clock.now() - age)
     return loop, Fold("a", TERMS, Expectations())
 
 

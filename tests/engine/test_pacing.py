@@ -13,9 +13,9 @@ from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.watch.pacing import BURST, EXPLORING, OverQuota, Pacer
 from meshwatch.engine.watch.schedule import Schedule, costs_of
 from meshwatch.lab.authority import Authority, Permissions
-from meshwatch.mesh import survey
+from meshwatch.mesh.survey import SURVEY_COSTS
 from meshwatch.model.check_info import Footprint, Quota
-from meshwatch.model.mesh import MeshFacts
+from meshwatch.model.mesh import Survey
 from meshwatch.model.pace import ALERT_SECONDS, loops
 from meshwatch.model.result import Message, Traffic
 from meshwatch.model.status import Cause, Status
@@ -174,7 +174,7 @@ def test_cheap_checks_use_no_quota_and_no_run_needs_more_than_a_limit():
         limited = {quota: amount for quota, amount in check.costs.items() if quota in MESH_LIMITS}
         assert not (limited and check.footprint is Footprint.CHEAP), check.id
         for quota, amount in limited.items():
-            assert amount + survey.COSTS.get(quota, 0) <= MESH_LIMITS[quota][0], check.id
+            assert amount + SURVEY_COSTS.get(quota, 0) <= MESH_LIMITS[quota][0], check.id
 
 
 def test_the_daily_budget_is_shared_and_comes_back_the_next_day():
@@ -217,7 +217,7 @@ def test_targets_that_name_different_brokers_of_one_mesh_share_a_quota(tmp_path)
 )
 def test_http_calls_keep_to_the_platforms_limit_unless_the_mesh_is_the_server_alone(parts, most):
     pacer = Pacer(production())
-    pacer.fit_to(MeshFacts(parts=parts))
+    pacer.fit_to(Survey(parts=parts))
     assert pacer.limits[Quota.HTTP] == most
 
 

@@ -17,10 +17,10 @@ from meshwatch.engine.watcher import Mark, Order, Rerun, Stop
 from meshwatch.engine.watchers.backlog import MOST_UNREAD
 from meshwatch.engine.watchers.codec import answer_reader, encode, reader
 from meshwatch.engine.watchers.local import LocalWatcher
-from meshwatch.engine.watchers.roll import SharedRoll
+from meshwatch.engine.watchers.roll_call import SharedRollCall
 from meshwatch.engine.watchers.serving import serve
 from meshwatch.model.errors import InputError
-from meshwatch.model.mesh import MeshFacts, Server
+from meshwatch.model.mesh import Server, Survey
 from meshwatch.model.target import Target, spell_settings
 from meshwatch.model.text import Secret
 from meshwatch.protocol.dialect import V0_2, dialect_of
@@ -64,8 +64,8 @@ def test_every_event_order_and_answer_is_plain_data():
 @pytest.mark.parametrize(
     "event",
     [
-        events.MeshSurveyed(MeshFacts(V0_2, release="\ud800\n\x1b[2J")),
-        events.MeshSurveyed(MeshFacts(dialect_of("9.9.1"))),
+        events.MeshSurveyed(Survey(V0_2, release="\ud800\n\x1b[2J")),
+        events.MeshSurveyed(Survey(dialect_of("9.9.1"))),
         events.BrokersSeen((Server("u", "i", "n", "v", 10**30),), (), None, math.inf),
     ],
 )
@@ -163,7 +163,7 @@ async def test_readers_that_ask_together_share_one_roll_call(monkeypatch):
         calls.append(target)
         await asyncio.sleep(0)
 
-    monkeypatch.setattr("meshwatch.engine.watchers.roll._call_roll", call_roll)
-    shared = SharedRoll("target")
+    monkeypatch.setattr("meshwatch.engine.watchers.roll_call._call_roll", call_roll)
+    shared = SharedRollCall("target")
     await asyncio.gather(*(shared.answer() for _ in range(5)))
     assert calls == ["target"]

@@ -38,23 +38,23 @@ def listed(*manifests, call=FIND, **page):
 def after(*steps):
     orders = Orders(Registry())
     for step in steps:
-        assert orders.take(step if isinstance(step, list) else [step]) is None
+        assert orders.judge(step if isinstance(step, list) else [step]) is None
     return orders
 
 
 def test_an_old_answer_is_lag_until_the_new_one_has_been_seen_and_never_after():
     orders = after(register("one"), got("one"), register("two"), got("one"))
     assert [it.call for it in orders.behind()] == [GET]
-    assert orders.take([got("two")]) is None
+    assert orders.judge([got("two")]) is None
     assert orders.behind() == []
-    objection = orders.take([got("one")])
+    objection = orders.judge([got("one")])
     assert objection.went_back
     assert objection.disagreement.rule.id == "registering-again-replaces"
 
 
 def test_a_record_that_was_shown_cannot_be_denied_once():
     orders = after(register("one"), (GET, GONE), got("one"))
-    assert orders.take([(GET, GONE)]).disagreement.rule.id == "lookup-finds-registered-agents"
+    assert orders.judge([(GET, GONE)]).disagreement.rule.id == "lookup-finds-registered-agents"
 
 
 def test_each_view_and_each_agent_in_a_listing_may_lag_by_itself():
@@ -79,8 +79,8 @@ def test_what_an_earlier_sequence_left_is_lag_only_at_first():
     old = GET, Answer(served("old"), leftover=True)
     orders = after(old)
     assert orders.behind() != []
-    assert orders.take([(GET, GONE)]) is None
-    assert orders.take([old]).disagreement.rule.id == "deregistered-agent-is-gone"
+    assert orders.judge([(GET, GONE)]) is None
+    assert orders.judge([old]).disagreement.rule.id == "deregistered-agent-is-gone"
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_what_an_earlier_sequence_left_is_lag_only_at_first():
 )
 def test_the_whole_record_is_compared_but_for_what_a_registry_may_add(change, field):
     orders = after(register("one", meta={"n": [1, 1]}))
-    objection = orders.take([(GET, Answer(served("one", meta={"n": [1, 1]}) | change))])
+    objection = orders.judge([(GET, Answer(served("one", meta={"n": [1, 1]}) | change))])
     assert (objection and objection.disagreement.field) == field
 
 
@@ -104,8 +104,8 @@ def test_a_listing_may_be_cut_only_by_a_limit_or_a_cursor_and_counts_all():
     start = register("one"), register("two", "b"), listed(one, two)
     page = Call("discover", "stranger", FIND.args | {"limit": 1})
     after(*start, listed(two, call=page, total=2), listed(one, total=2, cursor="next"))
-    assert after(*start).take([listed(one, total=2)]).disagreement.field == "agents"
-    assert after(*start).take([listed(one, call=page)]).disagreement.field == "total"
+    assert after(*start).judge([listed(one, total=2)]).disagreement.field == "agents"
+    assert after(*start).judge([listed(one, call=page)]).disagreement.field == "total"
 
 
 def test_browsing_may_leave_an_agent_out_until_it_has_listed_it():
@@ -113,4 +113,4 @@ def test_browsing_may_leave_an_agent_out_until_it_has_listed_it():
     start = register("one", visibility="public"), listed(call=browse)
     assert after(*start).behind() == []
     orders = after(*start, listed(served("one", visibility="public"), call=browse))
-    assert orders.take([listed(call=browse)]) is not None
+    assert orders.judge([listed(call=browse)]) is not None

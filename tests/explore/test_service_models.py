@@ -20,8 +20,8 @@ def verdict(model, *exchanges):
     *earlier, last = (
         [(call, it if isinstance(it, Answer) else Answer(it))] for call, it in exchanges
     )
-    assert [orders.take(it) for it in earlier] == [None] * len(earlier)
-    if objection := orders.take(last):
+    assert [orders.judge(it) for it in earlier] == [None] * len(earlier)
+    if objection := orders.judge(last):
         return objection.disagreement.rule.id
     return "behind" if orders.behind() else None
 

@@ -9,7 +9,7 @@ from meshwatch.fleet.names import UnclearName, holders_of
 from meshwatch.lab.services.fleet import LabFleet
 from meshwatch.lab.services.registry import Registry
 from meshwatch.lab.stage import Lab
-from meshwatch.model.roll import Registration
+from meshwatch.model.roll_call import Registration
 from meshwatch.model.target import Target
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.store.names import names_path

@@ -36,7 +36,7 @@ class Caller:
         self.judge = FleetJudge(WatchBegan(settle=settle))
 
     def record(self, fact):
-        self.judge.take(StoredFact(fact, 0, "", clock.now(), time.time()))
+        self.judge.apply(StoredFact(fact, 0, "", clock.now(), time.time()))
 
     async def take(self, **how):
         async with Access(self.session, NoTap(self.session.target.patience)) as access:

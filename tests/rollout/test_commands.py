@@ -9,7 +9,7 @@ import signal
 import pytest
 
 from meshwatch.lab.stage import Lab
-from meshwatch.model.roll import Roll
+from meshwatch.model.roll_call import RollCallResult
 from meshwatch.model.timeline import Marker
 from meshwatch.reports.rollout import rollout_markdown, rollout_text
 from meshwatch.store.bundle import read_bundle
@@ -57,7 +57,7 @@ async def test_a_roll_and_an_outright_restart_proceed(command, tmp_path):
     assert report["seconds_away"]["registry"] > 0
     assert report["builds_before"]["broker"] == report["builds"]["broker"]
     facts = [entry.fact for entry in read_bundle(tmp_path / "bundle.json").history.facts()]
-    assert len([it for it in facts if isinstance(it, Roll)][-1].agents) == 12
+    assert len([it for it in facts if isinstance(it, RollCallResult)][-1].agents) == 12
 
 
 async def test_lost_data_and_an_open_broker_roll_back(baseline):

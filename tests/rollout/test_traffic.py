@@ -9,7 +9,7 @@ from meshwatch.engine.watch.pacing import Pacer
 from meshwatch.lab.services.streams import Streams
 from meshwatch.lab.stage import Lab
 from meshwatch.mesh.session import Session
-from meshwatch.mesh.survey import survey
+from meshwatch.mesh.survey import take_survey
 from meshwatch.model import records
 from meshwatch.model.coverage import State
 from meshwatch.model.traffic import Fate, TrafficCounted
@@ -32,7 +32,7 @@ def quick(monkeypatch):
 @asynccontextmanager
 async def sending(lab, *paths, **settings):
     session = Session(target_of(lab, **settings))
-    await survey(session)
+    await take_survey(session)
     traffic = NumberedTraffic(session, Pacer(session.target), paths or PATHS)
     await traffic.start()
     try:

@@ -9,7 +9,7 @@ from meshwatch.checks.harness.catalogue import all_checks
 from meshwatch.lab.catalogue import all_faults
 from meshwatch.lab.stage import Lab
 from meshwatch.mesh.session import Session
-from meshwatch.mesh.survey import survey
+from meshwatch.mesh.survey import take_survey
 from meshwatch.model.status import Status
 from meshwatch.snapshots.folder import accept, load_snapshots, record
 from meshwatch.snapshots.normalise import normalise
@@ -71,7 +71,7 @@ async def test_a_poll_collapses_to_its_last_answer_and_a_repeated_question_does_
         assert result.status is Status.PASS, result.detail
         return normalise(result.messages, result.at)
 
-    await survey(session := Session(target_of(lab)))
+    await take_survey(session := Session(target_of(lab)))
     once, polled, repeated = await asyncio.gather(history(1, 0), history(3, 0), history(1, 1))
     assert polled == once
     assert (len(once), len(repeated)) == (2, 4)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from meshwatch.engine import events
 from meshwatch.model.fleet import AgentState, Fleet, FleetAgent, TaskTally
-from meshwatch.model.mesh import A2A_TASKS, PLAIN_TASKS, MeshFacts, Server
+from meshwatch.model.mesh import A2A_TASKS, PLAIN_TASKS, Server, Survey
 from meshwatch.model.result import BUILT_IN, Drift, NodeResult, Step, Traffic
 from meshwatch.model.status import Cause, Status
 from meshwatch.model.status import UnderTest as Under
@@ -102,9 +102,7 @@ def healthy(watch):
     pass_all(watch, [*watch.board.rows, "c16", "c16"])
     reason = "99 passed, 1 skipped, in 3 clean sweeps"
     watch.tell(
-        events.MeshSurveyed(
-            MeshFacts(parts={"sandbox": False, PLAIN_TASKS: True, A2A_TASKS: True})
-        ),
+        events.MeshSurveyed(Survey(parts={"sandbox": False, PLAIN_TASKS: True, A2A_TASKS: True})),
         events.BrokersSeen((Server("wss://n1.test", "1", "node-1", "2.10.27", 1),), (), None, 0),
         events.SweepFinished(214, 900, 998),
         events.Spent(Traffic(5120, 2_400_000), {}),

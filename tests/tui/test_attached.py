@@ -9,7 +9,7 @@ from meshwatch.engine import events
 from meshwatch.engine.questions import BaselineChanges
 from meshwatch.engine.watcher import UpdateBaseline
 from meshwatch.model.errors import InputError
-from meshwatch.model.mesh import MeshFacts
+from meshwatch.model.mesh import Survey
 from meshwatch.model.status import Status
 from meshwatch.store.baseline import baseline_path, load_baseline
 from meshwatch.store.decisions import decisions_path
@@ -83,7 +83,7 @@ async def test_several_targets_open_on_a_line_each_and_enter_goes_in():
     async with viewing(prod, beside=[staging]) as at:
         prod.finish("c01")
         prod.judge(GO)
-        prod.tell(events.MeshSurveyed(MeshFacts(release="mesh 0.6.1")))
+        prod.tell(events.MeshSurveyed(Survey(release="mesh 0.6.1")))
         staging.finish("c16", Status.FAIL)
         staging.judge(Verdict(Decision.ROLL_BACK, "a stranger got in"))
         incident = Incident("broker", ("c16",), (), "a stranger")

@@ -5,7 +5,7 @@ import pytest
 
 from meshwatch.engine import clock, events
 from meshwatch.model.coverage import Owed, State
-from meshwatch.model.mesh import MeshFacts
+from meshwatch.model.mesh import Survey
 from meshwatch.model.result import Traffic
 from meshwatch.model.status import Cause, Status
 from meshwatch.store.baseline import Baseline
@@ -23,7 +23,7 @@ async def test_the_header_has_the_target_and_the_marker_and_i_has_the_rest():
         at.watch.finish("c04", builds={"agent": "sdk 1.2"})
         at.watch.marker("deploy 7")
         at.watch.tell(
-            events.MeshSurveyed(MeshFacts(parts={"rooms": True, "sandbox": False})),
+            events.MeshSurveyed(Survey(parts={"rooms": True, "sandbox": False})),
             events.SweepFinished(214, 5, clock.now()),
             events.Spent(Traffic(1200, 3_400_000), {"room": 2}),
             events.Notice("credential", "it expires in 2 h"),

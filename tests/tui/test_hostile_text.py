@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 from meshwatch.engine import clock, events
-from meshwatch.model.mesh import MeshFacts, Server
+from meshwatch.model.mesh import Server, Survey
 from meshwatch.model.result import Drift, Message, NodeResult, Step, Traffic
 from meshwatch.model.status import Status
 from meshwatch.store.baseline import Baseline
@@ -65,7 +65,7 @@ async def test_from_the_wire():
     async with viewing(size=(140, 45)) as at:
         misbehave(at.watch)
         at.watch.tell(
-            events.MeshSurveyed(MeshFacts(release=HOSTILE, parts={NASTY: False})),
+            events.MeshSurveyed(Survey(release=HOSTILE, parts={NASTY: False})),
             events.BrokersSeen(
                 (Server(NASTY, NASTY, NASTY, NASTY, 1),), (HOSTILE,), HOSTILE, clock.now()
             ),

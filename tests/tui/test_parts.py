@@ -72,7 +72,7 @@ def test_a_part_is_green_only_if_all_of_it_passes_now(other):
 def test_no_cell_mixes_before_the_marker_with_after_it_and_old_trips_are_dropped():
     trends, end = Trends(), LONG_AGO + 7200
     for second in range(0, 7200, 5):
-        trends.take(timed(LONG_AGO + second, 5 if second < 7000 else 50))
+        trends.apply(timed(LONG_AGO + second, 5 if second < 7000 else 50))
     cells, marked, seconds = trends.sparkline("registry", 20, Marker(end - 200, "deploy"))
     assert (set(cells[1:marked]), set(cells[marked:])) == ({5}, {50})
     assert 3600 <= seconds < 4000

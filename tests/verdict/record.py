@@ -71,7 +71,7 @@ class Record:
             Scope.OWN if alone else self.scopes.get(of, Scope.RECORD),
         )
         for entry in self.entries if entries is None else entries:
-            fold.take(entry)
+            fold.apply(entry)
         return verdict_of(fold, self.now)
 
     def status(self, entries=None):

@@ -18,7 +18,14 @@ from meshwatch.model.facts import (
 )
 from meshwatch.model.fleet import AgentState, Fleet, FleetAgent, TaskTally
 from meshwatch.model.records import load, pack
-from meshwatch.model.roll import BlindSpot, Departure, NodeState, Registration, Reply, Roll
+from meshwatch.model.roll_call import (
+    BlindSpot,
+    Departure,
+    NodeState,
+    Registration,
+    Reply,
+    RollCallResult,
+)
 from meshwatch.model.timeline import Marker
 from meshwatch.verdict.agents import FleetJudge
 from meshwatch.verdict.decision import Reason
@@ -43,7 +50,7 @@ class Scene:
         stored = load(type(fact), json.loads(pack(fact)))
         number = len(self.entries) + 1
         self.entries.append(StoredFact(stored, number, watcher or self.watcher, self.now, self.now))
-        self.judge.take(self.entries[-1])
+        self.judge.apply(self.entries[-1])
 
     def call(self, after=1, goodbye="", watcher=None, **members):
         self.now += after
@@ -59,7 +66,7 @@ class Scene:
             for it, at in self.heard.items()
         )
         listed = (Registration(it, it[0], it, "1") for it in self.heard if it not in self.unlisted)
-        roll = Roll(self.now, tuple(listed), tuple(nodes), tuple(self.unlisted))
+        roll = RollCallResult(self.now, tuple(listed), tuple(nodes), tuple(self.unlisted))
         self.add(replace(roll, **members), watcher)
         return self.objections()
 
@@ -413,6 +420,6 @@ def test_the_facts_that_it_rests_on_are_few_and_give_the_same_roster(seed):
             scene.add(checkpoint)
         replayed, kept = FleetJudge(scene.terms), list(scene.judge.needed_facts())
         for entry in kept:
-            replayed.take(entry)
+            replayed.apply(entry)
         assert replayed.roster == scene.judge.roster
     assert len(kept) < 30

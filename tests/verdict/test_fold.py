@@ -359,7 +359,7 @@ def test_meeting_the_brokers_is_no_restart_but_their_return_is(record):
     def is_disturbed():
         fold = Fold("run", LOOP, ALL_PASS)
         for entry in record.entries:
-            fold.take(entry)
+            fold.apply(entry)
         return fold.was_disturbed(len(record.entries), record.now + 1)
 
     record.add(BrokerStates(unheard=("a",)))

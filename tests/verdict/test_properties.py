@@ -79,7 +79,7 @@ def verdicts(record, of):
     """After each fact."""
     fold = Fold(of, record.terms[of], Expectations())
     for entry in record.entries:
-        fold.take(entry)
+        fold.apply(entry)
         yield entry, verdict_of(fold, entry.uptime)
 
 

@@ -344,7 +344,7 @@ def test_another_process_sees_the_phase_and_nothing_shown_before_the_deploy_has_
     def seen(through=rollout_status):
         fold = Fold("view", LOOP, ALL_PASS)
         for entry in story.entries:
-            fold.take(entry)
+            fold.apply(entry)
         return through(fold, story.now)
 
     def owes(phase):

@@ -41,12 +41,12 @@ class Story:
 
     def record(self, fact):
         self._number += 1
-        self.fold.take(StoredFact(fact, self._number, "us", self.now))
+        self.fold.apply(StoredFact(fact, self._number, "us", self.now))
 
     def result(self, id, disturbed=False, in_outage=False, unsettled=False, **fields):
         result = make_result(id, under_test=check_index()[id].under_test, **fields)
         run = Run.of(result, disturbed=disturbed, in_outage=in_outage, unsettled=unsettled)
-        self.alarms.take(run)
+        self.alarms.apply(run)
         self.record(self.baseline.judge(run))
 
     def sweep(self, times=1, without=(), **outcomes):

@@ -128,10 +128,10 @@ class ChildDriver(Driver):
                     return
                 self._bytes += len(line)
                 self._lines += 1
-                self._heard(line.strip().removeprefix(b"\xef\xbb\xbf"), reports)
+                self._on_line(line.strip().removeprefix(b"\xef\xbb\xbf"), reports)
         self.give_up(Flooded(f"the agent printed more than {limits}", "agent"))
 
-    def _heard(self, line: bytes, reports: bool) -> None:
+    def _on_line(self, line: bytes, reports: bool) -> None:
         event = parse_object(line) if reports else None
         if event is not None and isinstance(event.get("ev"), str):
             self._tap.record("in", "process", "agent", event["ev"], line)

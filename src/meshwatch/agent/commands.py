@@ -34,11 +34,11 @@ class Commands:
         await self._agent.emit(domain, event_type, data)
 
     async def subscribe(self, pattern: str) -> None:
-        def heard(event: Json) -> None:
+        def on_event(event: Json) -> None:
             data = dig(event, "payload", "data")
             self._report({"ev": "event", "pattern": pattern, **_origin(event), "data": data})
 
-        await self._agent.subscribe(pattern, heard)
+        await self._agent.subscribe(pattern, on_event)
 
     async def serve_stream(self, skill: str) -> None:
         self._agent.streams[skill] = self._stream_chunks

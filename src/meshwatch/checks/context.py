@@ -51,7 +51,7 @@ class Context(Access, Steps):
         identities: list[KeyPair],
         leases: ExitStack,
     ) -> None:
-        self.audit = AuditedTap(session.target.patience, session.facts.dialect)
+        self.audit = AuditedTap(session.target.patience, session.survey.dialect)
         Access.__init__(self, session, self.audit, url)
         Steps.__init__(self, self.tap)
         self.audit.links = self.links
@@ -115,12 +115,12 @@ class Context(Access, Steps):
         """Name the build of an agent, adapter, resolver or registrar."""
         self.builds[str(subject)] = brief(build, 120)
 
-    def hold(self, holding: Holding, key: KeyPair, **facts: Any) -> Entry:
+    def hold(self, holding: Holding, key: KeyPair, **details: Any) -> Entry:
         """Call before creating something on the mesh. It is removed when the check ends, however
         it ends, or after a crash by the next clean-up. A check that has seen it go calls
         `settle()` on the entry."""
         self.held.append(
-            self.session.journal.add(holding.kind, self.session.keyring.seal(key), facts)
+            self.session.journal.add(holding.kind, self.session.keyring.seal(key), details)
         )
         return self.held[-1]
 

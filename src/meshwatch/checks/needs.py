@@ -48,29 +48,29 @@ def part(name: str) -> Need:
     def verify(session: Session) -> None:
         if name in session.target.lacks:
             raise Absent(f"the target is declared to lack {name} (MESHWATCH_LACKS)")
-        if session.facts.parts.get(name) is False:
+        if session.survey.parts.get(name) is False:
             raise Absent(f"the mesh says that it has no {name}")
 
     return Need(name, verify)
 
 
 def _task_frames(session: Session) -> None:
-    if session.facts.parts.get(PLAIN_TASKS) is False:
+    if session.survey.parts.get(PLAIN_TASKS) is False:
         raise WindowClosed
 
 
 def _a2a_tasks(session: Session) -> None:
-    if session.facts.parts.get(A2A_TASKS) is False:
+    if session.survey.parts.get(A2A_TASKS) is False:
         raise Missing("the mesh takes no 0.4 tasks: nothing answers on mesh.task.a2a.*")
 
 
 def _current_wire(session: Session) -> None:
-    if not (dialect := session.facts.dialect).has_credential_doors:
+    if not (dialect := session.survey.dialect).has_credential_doors:
         raise Absent(f"the mesh speaks wire {dialect.name}, which does not have this")
 
 
 def _known_wire(session: Session) -> None:
-    if not (dialect := session.facts.dialect).known:
+    if not (dialect := session.survey.dialect).known:
         raise Unusable(
             f"the mesh speaks wire {dialect.name}, which meshwatch does not know: upgrade "
             "meshwatch, or set MESHWATCH_DIALECT=0.3 to check it as wire 0.3",

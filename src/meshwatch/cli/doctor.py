@@ -69,7 +69,7 @@ def command(where: TargetChoice, selection: Selection, discover_nodes: bool, for
     if form == "json":
         report = {
             "schema": SCHEMA,
-            "target": target_json(target, session.facts),
+            "target": target_json(target, session.survey),
             "findings": [dump(finding) for finding in examination.findings],
             "headroom": [dump(it) for it in examination.headroom],
             "checks": [

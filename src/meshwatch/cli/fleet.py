@@ -11,7 +11,7 @@ from meshwatch.cli.options import choice
 from meshwatch.cli.target_options import TargetChoice, target_options
 from meshwatch.cli.terminal import say, say_json, warn
 from meshwatch.engine.questions import CallRoll
-from meshwatch.engine.watchers.roll import SharedRoll
+from meshwatch.engine.watchers.roll_call import SharedRollCall
 from meshwatch.model.text import printable
 from meshwatch.reports.fleet import fleet_json, fleet_table
 from meshwatch.reports.structured import SCHEMA
@@ -37,7 +37,7 @@ def command(where: TargetChoice, watcher: Attachment | None, form: str) -> None:
         answer = use_watcher(watcher, where, lambda it: it.ask(CallRoll()))
     else:
         with where.opened() as target:
-            answer = asyncio.run(SharedRoll(target).answer())
+            answer = asyncio.run(SharedRollCall(target).answer())
     if (fleet := answer.fleet) is None:
         warn(printable(f"no roll call: {answer.trouble}"))
         sys.exit(Exit.INCONCLUSIVE)

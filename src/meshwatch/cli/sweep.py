@@ -11,7 +11,7 @@ from meshwatch.engine import events
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.watch.monitor import Monitor
 from meshwatch.model.check_info import CheckInfo
-from meshwatch.model.mesh import MeshFacts
+from meshwatch.model.mesh import Survey
 from meshwatch.model.result import Result
 from meshwatch.model.target import Target
 from meshwatch.model.text import printable
@@ -22,7 +22,7 @@ class Sweep:
         self._waiting, self._total = dict.fromkeys(check.id for check in checks), len(checks)
         self.monitor = Monitor(target, self._waiting, options, self._on_event)
         self.results: list[Result] = []
-        self.survey: MeshFacts | None = None
+        self.survey: Survey | None = None
         """None if the checks needed none."""
         self.duration_ms = 0.0
         self.interrupted = False

@@ -18,7 +18,7 @@ from meshwatch.console.script import Script
 from meshwatch.console.scripted import Scripted
 from meshwatch.console.transcript import Transcript
 from meshwatch.console.transport import Transport, Unsubscribe
-from meshwatch.model.mesh import MeshFacts
+from meshwatch.model.mesh import Survey
 from meshwatch.model.target import Target
 from meshwatch.model.text import counted
 from meshwatch.protocol import envelope, naming, subjects
@@ -42,7 +42,7 @@ class Console:
         transcript: Transcript,
         *,
         readonly: bool = False,
-        facts: MeshFacts | None = None,
+        survey: Survey | None = None,
         attached: bool = False,
     ) -> None:
         self._attached = attached
@@ -53,7 +53,7 @@ class Console:
         """The subscriptions that stay open between calls, by transport and pattern."""
         self.last_task: tuple[str, str] | None = None
         """The agent and id of the last task that a call followed."""
-        self._live = Live(target, facts, transcript.say)
+        self._live = Live(target, survey, transcript.say)
         self._scripted = Scripted(self._live.sender)
         self._recorders = {
             it: MessageRecorder(it, transcript) for it in (self._live, self._scripted)

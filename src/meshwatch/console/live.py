@@ -13,9 +13,9 @@ from meshwatch.console.transport import Listener, Transport, Unsubscribe
 from meshwatch.fleet import lookup
 from meshwatch.mesh.access import Access
 from meshwatch.mesh.session import Session
-from meshwatch.mesh.survey import survey
+from meshwatch.mesh.survey import take_survey
 from meshwatch.model.errors import Missing
-from meshwatch.model.mesh import MeshFacts
+from meshwatch.model.mesh import Survey
 from meshwatch.model.target import Target
 from meshwatch.protocol import jsontext, naming, subjects
 from meshwatch.protocol.dialect import V0_4
@@ -37,18 +37,18 @@ class Live(Transport):
     _access: Access
     _link: Link
 
-    def __init__(
-        self, target: Target, facts: MeshFacts | None, note: Callable[[str], None]
-    ) -> None:
-        dialect = target.dialect or (facts or MeshFacts()).dialect
-        only_a2a = bool(facts and facts.task_wires == [V0_4])
+    def __init__(self, target: Target, survey: Survey | None, note: Callable[[str], None]) -> None:
+        dialect = target.dialect or (survey or Survey()).dialect
+        only_a2a = bool(survey and survey.task_wires == [V0_4])
         key, node = KeyPair.generate(), KeyPair.generate()
         self.sender = Sender(key, node, dialect, jsontext.MAX_BYTES, only_a2a=only_a2a)
         self.closed = asyncio.Event()
         self.closed.set()
         self._target = target
         self._note = note
-        self._dialect_known = bool(target.dialect or (facts and facts.dialect_source != "assumed"))
+        self._dialect_known = bool(
+            target.dialect or (survey and survey.dialect_source != "assumed")
+        )
         self._session: Session | None = None
         self._leases = ExitStack()
         self._held: dict[str, Entry] = {}
@@ -69,11 +69,11 @@ class Live(Transport):
 
     async def learn_dialect(self) -> None:
         if not self._dialect_known:
-            facts = await survey(self._access.session)
+            survey = await take_survey(self._access.session)
             self.sender = replace(
-                self.sender, dialect=facts.dialect, only_a2a=facts.task_wires == [V0_4]
+                self.sender, dialect=survey.dialect, only_a2a=survey.task_wires == [V0_4]
             )
-            self._dialect_known = facts.dialect_source != "assumed"
+            self._dialect_known = survey.dialect_source != "assumed"
 
     async def key_of(self, handle: str) -> str:
         if not naming.is_handle(handle):
@@ -92,13 +92,17 @@ class Live(Transport):
 
     async def publish(self, subject: str, data: bytes, reply: str) -> None:
         holding = holding_of(subject)
-        facts = what_is_held(subject, data) if holding else None
-        if holding and facts is not None and (name := f"{holding.kind} {facts}") not in self._held:
+        details = what_is_held(subject, data) if holding else None
+        if (
+            holding
+            and details is not None
+            and (name := f"{holding.kind} {details}") not in self._held
+        ):
             session = self._access.session
             if not session.credential().permits("publish", subject):
                 raise NotGranted("publish", subject)
             sealed = session.keyring.seal(self.sender.key)
-            self._held[name] = session.journal.add(holding.kind, sealed, facts)
+            self._held[name] = session.journal.add(holding.kind, sealed, details)
             self._note(f"any {holding.kind} is journalled, and removed when the console closes")
         await self._link.publish(subject, data, reply=reply)
 
@@ -120,7 +124,7 @@ class Live(Transport):
             return not self._held or await self._remove_all(self._session)
 
     async def _remove_all(self, session: Session) -> bool:
-        session.facts = replace(session.facts, dialect=self.sender.dialect)
+        session.survey = replace(session.survey, dialect=self.sender.dialect)
         entries, self._held = reversed(self._held.values()), {}
         try:
             async with Access(session, NoTap()) as access, asyncio.timeout(CLEAN_UP_SECONDS):

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from meshwatch.engine import events
     from meshwatch.model.fleet import Fleet
     from meshwatch.model.headroom import Headroom
-    from meshwatch.model.mesh import Cluster, MeshFacts, Server
+    from meshwatch.model.mesh import Cluster, Server, Survey
     from meshwatch.model.result import Result
     from meshwatch.model.timeline import Marker, Run
     from meshwatch.store.baseline import Baseline
@@ -72,7 +72,7 @@ class Board:
             row.check, row.fresh_for, row.tests_only_us = it.check, it.fresh_for, it.tests_only_us
         self.history: events.HistoryOpened | None = None
         self.baseline: Baseline | None = None
-        self.facts: MeshFacts | None = None
+        self.survey: Survey | None = None
         self.servers: tuple[Server, ...] = ()
         self.down: tuple[str, ...] = ()
         self.outage: str | None = None
@@ -125,8 +125,8 @@ class Board:
                 self.rows[id].running_since, self.rows[id].deferred = None, reason
             case events.SweepFinished():
                 self.sweep = event
-            case events.MeshSurveyed(facts):
-                self.facts = facts
+            case events.MeshSurveyed(survey):
+                self.survey = survey
             case events.BrokersSeen(servers, down, outage, at, roll, unheard, cluster):
                 self.unheard, self._cluster = unheard, cluster
                 if outage or self.outage:

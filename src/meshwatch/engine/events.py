@@ -9,7 +9,7 @@ from meshwatch.engine.options import LoopOptions, Watched
 from meshwatch.model.facts import Fact, StoredFact
 from meshwatch.model.fleet import Fleet
 from meshwatch.model.headroom import Headroom
-from meshwatch.model.mesh import Cluster, MeshFacts, Server
+from meshwatch.model.mesh import Cluster, Server, Survey
 from meshwatch.model.result import Result, Traffic
 from meshwatch.model.target import TargetInfo
 from meshwatch.model.timeline import Marker, Run
@@ -84,7 +84,7 @@ class SweepFinished:
 
 @dataclass(frozen=True)
 class MeshSurveyed:
-    facts: MeshFacts
+    survey: Survey
 
 
 @dataclass(frozen=True)

@@ -138,14 +138,14 @@ class Drifts(Question[DriftOffer]):
 
 
 @dataclass(frozen=True)
-class RollAnswer:
+class RollCallAnswer:
     fleet: Fleet | None
     trouble: str = ""
     """Why there is none."""
 
 
 @dataclass(frozen=True)
-class CallRoll(Question[RollAnswer]):
+class CallRoll(Question[RollCallAnswer]):
     """The operator's agents as they are now."""
 
 

@@ -53,7 +53,7 @@ class Orders:
         """The present state, in one of the orders that fit."""
         return self._orders[0].states[-1]
 
-    def take(self, step: list[Exchange]) -> Objection | None:
+    def judge(self, step: list[Exchange]) -> Objection | None:
         """Take the answers to calls that were sent together. Objects if no order explains them."""
         writes = [it for it in step if self._view(it[0]) is None]
         reads = [it for it in step if self._view(it[0]) is not None]

@@ -10,7 +10,7 @@ from meshwatch.fleet.task_endings import TaskEndings
 from meshwatch.mesh.access import Access
 from meshwatch.mesh.session import Session
 from meshwatch.model.errors import Missing, Unusable
-from meshwatch.model.roll import Departure
+from meshwatch.model.roll_call import Departure
 from meshwatch.protocol import envelope, subjects
 from meshwatch.protocol.envelope import ProtocolError
 from meshwatch.protocol.jsontext import dig, parse_object
@@ -78,7 +78,7 @@ class Announcements:
         wanted = {
             self._departed: _ENDS,
             self._arrived: _ARRIVALS,
-            self.endings.heard: TaskEndings.SUBJECTS,
+            self.endings.on_delivery: TaskEndings.SUBJECTS,
         }
         granted = {
             callback: patterns
@@ -101,7 +101,7 @@ class Announcements:
 
     def _departed(self, delivery: Delivery) -> None:
         with suppress(ProtocolError):
-            event = envelope.read_verified(delivery.data, self._session.facts.dialect)
+            event = envelope.read_verified(delivery.data, self._session.survey.dialect)
             agent = dig(event, "payload", "data", "agent_id")
             kind = dig(event, "payload", "event_type")
             # The subject is not signed, so an event of another kind could be sent again on it.

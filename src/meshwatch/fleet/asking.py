@@ -25,7 +25,7 @@ async def who_answers(access: Access, link: Link, agents: Collection[str]) -> se
     answered: set[str] = set()
     asked: dict[str, str] = {}
 
-    def heard(delivery: Delivery) -> None:
+    def on_delivery(delivery: Delivery) -> None:
         with suppress(ProtocolError):
             answer = envelope.read_verified(delivery.data, access.dialect)
             if asked.get(str(answer.get("in_reply_to"))) == answer["from"]:
@@ -44,7 +44,7 @@ async def who_answers(access: Access, link: Link, agents: Collection[str]) -> se
         hearing, reply = _key_with_inbox(access, leases), link.new_inbox()
         asker = Client(link, hearing or access.session.keyring.derive("asker"), access.dialect)
         inbox = [subjects.inbox(asker.id)] if hearing else []
-        answers = await link.subscribe(reply, *inbox, callback=heard, tapped=False)
+        answers = await link.subscribe(reply, *inbox, callback=on_delivery, tapped=False)
         await ask(PROBE, access.tap.patience * (_WAIT_FOR_PROBE if hearing else 1))
         if hearing:
             await ask(DESCRIBE, access.tap.patience)

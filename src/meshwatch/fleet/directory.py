@@ -10,7 +10,7 @@ from meshwatch.fleet.listing import Listing, registration
 from meshwatch.fleet.nodes import MOST_NAMED, NOT_ALWAYS_ON, Nodes
 from meshwatch.mesh.access import Access
 from meshwatch.model.errors import InputError, Unusable
-from meshwatch.model.roll import BlindSpot, NodeState, Registration
+from meshwatch.model.roll_call import BlindSpot, NodeState, Registration
 from meshwatch.model.text import counted
 from meshwatch.protocol.jsontext import dig
 from meshwatch.protocol.keys import is_public_key

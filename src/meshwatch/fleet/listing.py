@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from meshwatch.agent.client import Client
 from meshwatch.mesh.access import Access
-from meshwatch.model.roll import Registration
+from meshwatch.model.roll_call import Registration
 from meshwatch.model.text import brief
 from meshwatch.protocol import doors, envelope, subjects
 from meshwatch.protocol.instants import parse_instant

@@ -7,7 +7,7 @@ it was first used here: the same key, or another that their node or their owner 
 from collections.abc import Collection
 
 from meshwatch.model.errors import InputError, Unusable
-from meshwatch.model.roll import Registration
+from meshwatch.model.roll_call import Registration
 from meshwatch.model.target import Target
 from meshwatch.model.text import brief, few, unknown
 from meshwatch.store.names import names_path, remember_name, remembered_names

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from meshwatch.agent.client import Client
-from meshwatch.model.roll import HEARTBEAT_SHARE, NodeState, Registration
+from meshwatch.model.roll_call import HEARTBEAT_SHARE, NodeState, Registration
 from meshwatch.model.text import brief
 from meshwatch.protocol import subjects
 from meshwatch.protocol.instants import parse_instant

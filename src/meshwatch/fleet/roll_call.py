@@ -18,7 +18,7 @@ from meshwatch.fleet.names import UnclearName, holders_of
 from meshwatch.fleet.nodes import Nodes, read_node_list, read_presence
 from meshwatch.mesh.access import Access
 from meshwatch.mesh.session import Session
-from meshwatch.model.roll import BlindSpot, NodeState, Registration, Reply, Roll
+from meshwatch.model.roll_call import BlindSpot, NodeState, Registration, Reply, RollCallResult
 from meshwatch.model.roster import Roster
 from meshwatch.model.text import brief
 from meshwatch.protocol.keys import is_public_key
@@ -58,7 +58,7 @@ class RollCall:
         """The longest silence that presence was seen to allow. Each server sets its own timeout."""
         self._asked: dict[str, _Asked] = {}
 
-    async def take(self, access: Access, roster: Roster, *, in_full: bool = True) -> Roll:
+    async def take(self, access: Access, roster: Roster, *, in_full: bool = True) -> RollCallResult:
         """Unless `in_full`, manifests are read only if the list of nodes has changed or ten
         minutes have passed. Raises a WireError if the registry cannot be read."""
         link, self.calls, first = await access.connect("roll call"), 0, self._directory is None
@@ -96,7 +96,7 @@ class RollCall:
         replies = await self._ask(access, link, roster, keys, began)
         self._directory, self.began = directory, began
         hosts = sorted({it.node for it in agents.values()})
-        return Roll(
+        return RollCallResult(
             time.time(),
             tuple(sorted(seen.agents.values(), key=lambda it: it.key)),
             tuple(self._state_of(it, nodes, directory) for it in hosts),
@@ -220,7 +220,7 @@ class RollCall:
         return None
 
 
-def failed_roll(error: Exception, patience: float) -> Roll:
+def failed_roll_call(error: Exception, patience: float) -> RollCallResult:
     remedy = f"`meshwatch doctor` says what is wrong. {WITHOUT_AGENTS}"
     blind = BlindSpot(f"no roll call: {brief(str(error))}", remedy, patience)
-    return Roll(time.time(), blind=blind, failed=True)
+    return RollCallResult(time.time(), blind=blind, failed=True)

@@ -55,9 +55,9 @@ class TaskEndings:
                 self._managers.add((await asker.call(subjects.task_get("mw-none"), {}))["from"])
             await first_of(link.closed, within=_ASK_AGAIN_SECONDS if self._managers else 1)
 
-    def heard(self, delivery: Delivery) -> None:
+    def on_delivery(self, delivery: Delivery) -> None:
         with suppress(ProtocolError):
-            event = envelope.read_verified(delivery.data, self._session.facts.dialect)
+            event = envelope.read_verified(delivery.data, self._session.survey.dialect)
             if not self._is_ours(dig(event, "payload", "data")):
                 failed = dig(event, "payload", "event_type") == "failed"
                 self._endings.append(_Ending(self._clock(), event["from"], failed))

@@ -25,7 +25,7 @@ class Access:
         self.session = session
         self.target = session.target
         self.tap = tap or Tap(session.target.patience)
-        self.dialect: Dialect = session.facts.dialect
+        self.dialect: Dialect = session.survey.dialect
         self.http = Http(self.tap, session.tls)
         self.links: list[Link] = []
         self.resources = AsyncExitStack()

@@ -10,7 +10,7 @@ from meshwatch.mesh.brokers import Membership, Place
 from meshwatch.mesh.dialer import Dialer
 from meshwatch.mesh.spare_links import SpareLinks
 from meshwatch.model.errors import Missing, Unusable
-from meshwatch.model.mesh import MeshFacts, Server
+from meshwatch.model.mesh import Server, Survey
 from meshwatch.model.mesh_clock import MeshClock
 from meshwatch.model.target import Target
 from meshwatch.protocol import subjects
@@ -49,7 +49,7 @@ class Session:
         self.lease_queue = asyncio.Lock()
         self.clock = MeshClock()
         self.tls = tls_context(target)
-        self.facts = MeshFacts(target.dialect, "setting") if target.dialect else MeshFacts()
+        self.survey = Survey(target.dialect, "setting") if target.dialect else Survey()
         self.urls = list(target.urls)
         self.servers: dict[str, Server] = {}
         """The broker last seen at each address."""
@@ -90,12 +90,12 @@ class Session:
 
     def exemption(self, rule: Rule) -> str | None:
         """Why `rule` does not bind this mesh, if it does not."""
-        facts = self.facts
-        if rule.wires and facts.dialect.name not in rule.wires:
-            return f"the mesh speaks wire {facts.dialect.name}"
-        if rule.is_later_than(facts.specification):
-            return f"the mesh keeps version {facts.specification} of the specification"
-        if rule.part in self.target.lacks or facts.parts.get(rule.part) is False:
+        survey = self.survey
+        if rule.wires and survey.dialect.name not in rule.wires:
+            return f"the mesh speaks wire {survey.dialect.name}"
+        if rule.is_later_than(survey.specification):
+            return f"the mesh keeps version {survey.specification} of the specification"
+        if rule.part in self.target.lacks or survey.parts.get(rule.part) is False:
             return f"the mesh has no {rule.part}"
         return None
 

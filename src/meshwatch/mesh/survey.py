@@ -8,7 +8,7 @@ from meshwatch.mesh.access import Access
 from meshwatch.mesh.session import Session
 from meshwatch.model.check_info import Quota
 from meshwatch.model.errors import Missing, Unusable
-from meshwatch.model.mesh import A2A_TASKS, PLAIN_TASKS, DialectSource, MeshFacts
+from meshwatch.model.mesh import A2A_TASKS, PLAIN_TASKS, DialectSource, Survey
 from meshwatch.model.text import brief
 from meshwatch.protocol import doors, envelope, subjects
 from meshwatch.protocol.dialect import V0_2, V0_3, dialect_of
@@ -17,18 +17,18 @@ from meshwatch.protocol.keys import KeyPair
 from meshwatch.protocol.tasks import ends_the_window
 from meshwatch.wire.errors import WireError
 
-COSTS = {Quota.HTTP: 2, Quota.SERVICE: 5, Quota.MESSAGES: 8, Quota.BYTES: 2048}
+SURVEY_COSTS = {Quota.HTTP: 2, Quota.SERVICE: 5, Quota.MESSAGES: 8, Quota.BYTES: 2048}
 _UNANSWERED = (WireError, Missing, Unusable)
 
 
-async def survey(session: Session) -> MeshFacts:
+async def take_survey(session: Session) -> Survey:
     """Ask the mesh, and keep the answer in `session`. What does not answer stays as it was
     last seen, or unknown, so that its checks run and turn red rather than skip."""
     async with Access(session) as access:
         capabilities, sandbox, (version, tasks) = await asyncio.gather(
             _capabilities(access), _has_sandbox(access), _ask_services(access)
         )
-    dialect = session.facts.dialect
+    dialect = session.survey.dialect
     source: DialectSource = "assumed"
     if session.target.dialect:
         dialect, source = session.target.dialect, "setting"
@@ -36,7 +36,7 @@ async def survey(session: Session) -> MeshFacts:
         dialect = dialect_of(brief(reported, 40)).for_services
         source = "capabilities" if "protocol" in capabilities else "registry"
     for name in (A2A_TASKS, "artifacts"):
-        if session.facts.parts.get(name):
+        if session.survey.parts.get(name):
             tasks.pop(name, None)  # What answered once and is silent now is broken, not absent.
     parts = {"sandbox": sandbox, "naming": capabilities.get("naming"), **tasks}
     if isinstance(services := capabilities.get("services"), dict):
@@ -45,14 +45,14 @@ async def survey(session: Session) -> MeshFacts:
         kinds = list_in(dig(capabilities, "identity", "enroll"))
         parts |= {f"enroll:{kind}": kind in kinds for kind in ("oauth", "jwt-svid")}
     release = dig(capabilities, "server", "version")
-    session.facts = MeshFacts(
+    session.survey = Survey(
         dialect,
         source,
         release and brief(f"{dig(capabilities, 'server', 'name') or 'server'} {release}", 80),
-        session.facts.parts | {name: has for name, has in parts.items() if isinstance(has, bool)},
-        brief(capabilities.get("agent_messaging") or "", 40) or session.facts.specification,
+        session.survey.parts | {name: has for name, has in parts.items() if isinstance(has, bool)},
+        brief(capabilities.get("agent_messaging") or "", 40) or session.survey.specification,
     )
-    return session.facts
+    return session.survey
 
 
 async def _capabilities(access: Access) -> Json:

@@ -11,7 +11,7 @@ from meshwatch.model.coverage import Owed
 from meshwatch.model.fleet import Fleet
 from meshwatch.model.mesh import Cluster
 from meshwatch.model.result import Result
-from meshwatch.model.roll import Departure, Roll
+from meshwatch.model.roll_call import Departure, RollCallResult
 from meshwatch.model.roster import Roster
 from meshwatch.model.status import Cause, Failure, Status
 from meshwatch.model.timeline import Marker, Run
@@ -292,7 +292,7 @@ Fact = (
     | TimeAway
     | LastLook
     | Interrupted
-    | Roll
+    | RollCallResult
     | Departure
     | Roster
     | TrafficCounted
@@ -329,7 +329,7 @@ KINDS: dict[type[Fact], FactKind] = {
     TimeAway: FactKind("away", 1),
     LastLook: FactKind("last-look", 1),
     Interrupted: FactKind("interrupted", 1),
-    Roll: FactKind("roll", 1),
+    RollCallResult: FactKind("roll", 1),
     Departure: FactKind("departure", 0),
     Roster: FactKind("roster", 0),
     TrafficCounted: FactKind("traffic", 2),

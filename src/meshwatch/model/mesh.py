@@ -46,8 +46,8 @@ class Cluster:
 
 
 @dataclass(frozen=True)
-class MeshFacts:
-    """What the survey found. These are not the facts of the history."""
+class Survey:
+    """What a mesh was found to speak and to offer."""
 
     dialect: Dialect = V0_3
     dialect_source: DialectSource = "assumed"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from meshwatch.model.fleet import TaskTally
-from meshwatch.model.roll import HEARTBEAT_SHARE, Registration
+from meshwatch.model.roll_call import HEARTBEAT_SHARE, Registration
 
 _LONGEST_ROLLOUT = 12 * 3600.0
 _TIMERS_AFTER_A_CHANGE = 3

@@ -64,7 +64,7 @@ def rollout_html(outcome: RolloutOutcome, at: float) -> str:
 def gate_json(board: Board, verdict: Verdict, seconds: float, uncleared: str | None = None) -> Json:
     return {
         "schema": SCHEMA,
-        "target": target_json(board.target, board.facts),
+        "target": target_json(board.target, board.survey),
         "builds": board.builds,
         **verdict_json(verdict),
         "uncleared_roll_back": uncleared,

@@ -96,9 +96,11 @@ def _lines_by_topic(event: events.Event) -> dict[object, str]:
     match event:
         case events.Started(target):
             return {"target": f"watching {describe_target(target)}"}
-        case events.MeshSurveyed(facts):
-            wire = f"wire {facts.wire}"
-            return {"facts": ", ".join(filter(None, [wire, facts.release, describe_parts(facts)]))}
+        case events.MeshSurveyed(survey):
+            wire = f"wire {survey.wire}"
+            return {
+                "facts": ", ".join(filter(None, [wire, survey.release, describe_parts(survey)]))
+            }
         case events.BrokersSeen(servers, down, outage, roll=None, unheard=()):
             up = [f"{it.name} {it.version}" for it in servers if it.name not in down]
             brokers = ", ".join([*up, *(f"{name} down" for name in down)])

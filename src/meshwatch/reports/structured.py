@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from meshwatch.model.mesh import MeshFacts
+from meshwatch.model.mesh import Survey
 from meshwatch.model.result import Result
 from meshwatch.model.status import Status
 from meshwatch.model.target import Target, TargetInfo
@@ -23,21 +23,21 @@ _JUNIT_TAGS = {
 }
 
 
-def target_json(target: Target | TargetInfo, facts: MeshFacts | None) -> Json:
+def target_json(target: Target | TargetInfo, survey: Survey | None) -> Json:
     return target.to_json() | {
-        "dialect": facts and facts.dialect.name,
-        "dialect_source": facts and facts.dialect_source,
-        "parts": facts.parts if facts else {},
-        "task_wires": [it.name for it in facts.task_wires] if facts else [],
+        "dialect": survey and survey.dialect.name,
+        "dialect_source": survey and survey.dialect_source,
+        "parts": survey.parts if survey else {},
+        "task_wires": [it.name for it in survey.task_wires] if survey else [],
     }
 
 
 def json_report(
-    target: Target, facts: MeshFacts | None, results: Sequence[Result], duration_ms: float
+    target: Target, survey: Survey | None, results: Sequence[Result], duration_ms: float
 ) -> str:
     report = {
         "schema": SCHEMA,
-        "target": target_json(target, facts),
+        "target": target_json(target, survey),
         "builds": builds_of(results),
         "duration_ms": duration_ms,
         "results": [result.to_json() for result in results],
@@ -46,15 +46,15 @@ def json_report(
 
 
 def junit_report(
-    target: Target, facts: MeshFacts | None, results: Sequence[Result], duration_ms: float
+    target: Target, survey: Survey | None, results: Sequence[Result], duration_ms: float
 ) -> str:
     by_suite: defaultdict[str, list[Result]] = defaultdict(list)
     for result in results:
         by_suite[result.suite].append(result)
     root = ElementTree.Element("testsuites", _totals("meshwatch", results, duration_ms))
     described = {"target": target.name, "urls": " ".join(target.urls)} | builds_of(results)
-    if facts is not None:
-        described["dialect"] = facts.dialect.name
+    if survey is not None:
+        described["dialect"] = survey.dialect.name
     for name, members in by_suite.items():
         totals = _totals(name, members, max(result.duration_ms for result in members))
         suite = _add(root, "testsuite", **totals, timestamp=instant(members[0].at)[:19])

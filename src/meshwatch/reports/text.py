@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import click
 
-from meshwatch.model.mesh import MeshFacts
+from meshwatch.model.mesh import Survey
 from meshwatch.model.result import Result
 from meshwatch.model.status import Cause, Change, Status
 from meshwatch.model.target import Target, TargetInfo
@@ -15,15 +15,15 @@ from meshwatch.spec import sections
 _COLOURS = {Status.PASS: "green", Status.SKIP: "yellow"}
 
 
-def describe_target(target: Target | TargetInfo, facts: MeshFacts | None = None) -> str:
+def describe_target(target: Target | TargetInfo, survey: Survey | None = None) -> str:
     parts = [target.name if target.source != "none" else "no target", *target.urls]
-    if facts is not None:
-        parts.append(f"wire {facts.wire}")
+    if survey is not None:
+        parts.append(f"wire {survey.wire}")
     return " · ".join(parts)
 
 
-def describe_parts(facts: MeshFacts) -> str:
-    return ", ".join(name if present else f"no {name}" for name, present in facts.parts.items())
+def describe_parts(survey: Survey) -> str:
+    return ", ".join(name if present else f"no {name}" for name, present in survey.parts.items())
 
 
 def builds_of(results: Iterable[Result]) -> dict[str, str]:
@@ -107,11 +107,11 @@ def summary(results: Sequence[Result]) -> str:
 
 
 def text_report(
-    target: Target, facts: MeshFacts | None, results: Sequence[Result], duration_ms: float
+    target: Target, survey: Survey | None, results: Sequence[Result], duration_ms: float
 ) -> str:
-    lines = [f"target: {describe_target(target, facts)}"]
-    if facts and facts.parts:
-        lines.append(f"parts:  {describe_parts(facts)}")
+    lines = [f"target: {describe_target(target, survey)}"]
+    if survey and survey.parts:
+        lines.append(f"parts:  {describe_parts(survey)}")
     lines += [f"builds: {describe_builds(builds_of(results))}", ""]
     first_cut_off: dict[str, str] = {}
     for result in results:

@@ -16,7 +16,7 @@ from meshwatch.mesh.headcount import count_heads, hides_its_brokers
 from meshwatch.mesh.headroom import expiry
 from meshwatch.mesh.headroom.room import room
 from meshwatch.mesh.session import Session
-from meshwatch.mesh.survey import survey
+from meshwatch.mesh.survey import take_survey
 from meshwatch.model.errors import InputError, Missing, Unusable
 from meshwatch.model.headroom import Headroom
 from meshwatch.model.status import Status
@@ -74,10 +74,10 @@ async def examine(session: Session, *, discover: bool = False) -> Examination:
             await _try_http_api(access, found)
     _mention_proxy(session.target, found)
     if reached:
-        facts = await survey(session)
-        parts = "".join(f", {'' if has else 'no '}{name}" for name, has in facts.parts.items())
-        known = facts.dialect.known and (facts.dialect_source != "assumed" or None)
-        found.note("wire", known, f"{facts.wire}{parts}")
+        survey = await take_survey(session)
+        parts = "".join(f", {'' if has else 'no '}{name}" for name, has in survey.parts.items())
+        known = survey.dialect.known and (survey.dialect_source != "assumed" or None)
+        found.note("wire", known, f"{survey.wire}{parts}")
         _compare_clocks(session, found)
     _read_baseline(session, found)
     found.headroom = [*expiry.credentials(session), *await expiry.certificates(session)]
@@ -143,13 +143,13 @@ def _describe_tls(tried: Visit, target: Target, found: Examination) -> None:
         found.note("TLS", None, f"the connection to {url} is not encrypted: it {offer}{unused}")
         return
     when = "from the first byte" if handshake.tls_first else "after the broker's greeting"
-    facts = [f"the certificate of {url} verifies as {handshake.certificate_name}"]
-    facts.append(f"{handshake.tls} {when}")
+    seen = [f"the certificate of {url} verifies as {handshake.certificate_name}"]
+    seen.append(f"{handshake.tls} {when}")
     if url.startswith("nats:"):
-        facts.append("only tls:// insists on it")
+        seen.append("only tls:// insists on it")
     if target.cert_file:
-        facts.append("we show our certificate if asked")
-    found.note("TLS", True, "; ".join(facts))
+        seen.append("we show our certificate if asked")
+    found.note("TLS", True, "; ".join(seen))
 
 
 def _describe_duplicates(reached: list[Visit], session: Session, found: Examination) -> None:

@@ -58,10 +58,10 @@ class History(HistoryReader):
             grown, thin, summariser = set(), False, Summariser(self._db)
             for item in facts:
                 if isinstance(item, LoopState):
-                    summariser.take_state(item)
+                    summariser.add_state(item)
                     continue
                 entry, evidence = item
-                summariser.take_fact(entry)
+                summariser.add_fact(entry)
                 if isinstance(run := entry.fact, Run):
                     grown.add((run.check, run.status.is_red))
                 for fact in self._add_to_timeline(entry.fact, evidence):

@@ -65,7 +65,7 @@ class Summariser:
         """Both are what `save` has to write."""
         self._grown: set[Topic] = set()
 
-    def take_fact(self, entry: StoredFact[Fact]) -> None:
+    def add_fact(self, entry: StoredFact[Fact]) -> None:
         match fact := entry.fact:
             case Run():
                 self._count_run(fact, entry.at or fact.at)
@@ -83,7 +83,7 @@ class Summariser:
                     over=fact.phase is Phase.DECIDED,
                 )
 
-    def take_state(self, loop: LoopState) -> None:
+    def add_state(self, loop: LoopState) -> None:
         state, at, watcher = self._open, loop.at, loop.watcher
         if at < state.counted_until - self._longest_silence:  # The clock has been set back.
             state.counted_until = at
@@ -217,12 +217,12 @@ def summarise_old_runs(db: sqlite3.Connection) -> None:
         with suppress(*DAMAGE):
             run, before = load(Run, json.loads(record)), set(reds)
             at = max(run.at + run.duration_ms / 1000, 0)
-            summariser.take_fact(StoredFact(run, at=at))
+            summariser.add_fact(StoredFact(run, at=at))
             # The pass that ended an old red may have been dropped.
             latest = (reds | {run.check: run}).items()
             reds = {id: it for id, it in latest if it.is_new_red and it.at > at - _OLD_RED_SECONDS}
             if before != set(reds) or abs(at - said) > RESTATE_SECONDS:
                 incidents = tuple(it.episode for it in incidents_of(reds.values(), BrokerStates()))
-                summariser.take_state(LoopState("", at, UNKNOWN_VERDICT, incidents=incidents))
+                summariser.add_state(LoopState("", at, UNKNOWN_VERDICT, incidents=incidents))
                 said = at
     summariser.save()

@@ -24,7 +24,7 @@ FORMAT = 1
 class Entry:
     kind: str
     sealed_key: str
-    facts: Json
+    details: Json
     at: float
     path: Path
     lock: IO[bytes]
@@ -43,7 +43,7 @@ class Journal:
     def __init__(self, folder: Path) -> None:
         self._folder = folder / "journal"
 
-    def add(self, kind: str, sealed_key: str, facts: Json) -> Entry:
+    def add(self, kind: str, sealed_key: str, details: Json) -> Entry:
         """Raises OSError if it cannot be written, and then nothing must be created."""
         self._folder.mkdir(parents=True, exist_ok=True)
         path = self._folder / f"{time.time_ns()}.{os.urandom(4).hex()}.{kind}.json"
@@ -51,8 +51,14 @@ class Journal:
         draft = path.with_suffix(".draft")
         lock = try_lock(draft)
         assert lock is not None, "nobody else knows this name"
-        entry = Entry(kind, sealed_key, facts, time.time(), path, lock)
-        record = {"format": FORMAT, "kind": kind, "key": sealed_key, "facts": facts, "at": entry.at}
+        entry = Entry(kind, sealed_key, details, time.time(), path, lock)
+        record = {
+            "format": FORMAT,
+            "kind": kind,
+            "key": sealed_key,
+            "facts": details,
+            "at": entry.at,
+        }
         try:
             os.write(lock.fileno(), encode(record))
             draft.rename(path)
@@ -79,10 +85,10 @@ class Journal:
                     "format": 1,
                     "kind": str(kind),
                     "key": str(key),
-                    "facts": dict(facts),
+                    "facts": dict(details),
                     "at": float(at),
                 }:
-                    yield Entry(kind, key, facts, at, path, lock)
+                    yield Entry(kind, key, details, at, path, lock)
                 case _:
                     if not content:
                         path.unlink(missing_ok=True)

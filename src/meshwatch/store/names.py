@@ -6,7 +6,7 @@ from pathlib import Path
 
 from meshwatch.model.errors import InputError
 from meshwatch.model.records import BadRecord, load
-from meshwatch.model.roll import Registration
+from meshwatch.model.roll_call import Registration
 from meshwatch.model.target import Target
 from meshwatch.protocol.jsontext import dig
 from meshwatch.store.files import folder_lock, read_json, write_atomically

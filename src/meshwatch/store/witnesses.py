@@ -28,7 +28,7 @@ LIFE_SECONDS = 20 * 3600
 
 @dataclass(frozen=True)
 class Planted:
-    facts: Json
+    details: Json
     """What it takes to read the witness back. Keys in it are sealed."""
     at: float
     until: float
@@ -49,13 +49,13 @@ class WitnessStore:
             match read_json(self._path(id)):
                 case {
                     "format": 1,
-                    "facts": dict(facts),
+                    "facts": dict(details),
                     "at": float(at),
                     "until": float(until),
                     "entries": list(entries),
                     "lost": bool(lost),
                 }:
-                    return Planted(facts, at, until, tuple(entries), lost)
+                    return Planted(details, at, until, tuple(entries), lost)
         return None
 
     def all(self) -> dict[str, Planted]:
@@ -63,7 +63,15 @@ class WitnessStore:
         return {id: planted for id, planted in found.items() if planted}
 
     def put(self, id: str, planted: Planted) -> None:
-        write_atomically(self._path(id), json.dumps({"format": FORMAT, **vars(planted)}))
+        record = {
+            "format": FORMAT,
+            "facts": planted.details,
+            "at": planted.at,
+            "until": planted.until,
+            "entries": planted.entries,
+            "lost": planted.lost,
+        }
+        write_atomically(self._path(id), json.dumps(record))
 
     def adopt(self, id: str, planted: Planted, entries: list[Entry]) -> None:
         """Store a new witness, and take its entries out of the ordinary journal."""

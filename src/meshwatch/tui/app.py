@@ -166,12 +166,12 @@ class ViewApp(AppBase):
             why = "this is a bundle" if self.source.cover else "the watch has not started"
             raise InputError(f"{why}: there is no mesh to probe")
         if self._console_of is not self.source:
-            self.run_worker(self._retire(self._take_console()))
+            self.run_worker(self._retire(self._detach_console()))
             own, self._console_of = self.source.own_target, self.source
             console = ConsoleScreen(
                 own() if own else Target(board.target.name, "config"),
                 readonly=self.readonly,
-                facts=board.facts,
+                survey=board.survey,
                 start_from=message,
                 attached=own is None,
             )
@@ -187,7 +187,7 @@ class ViewApp(AppBase):
             self.refuse(error)
             return
         await self._to_first_screen()
-        self.run_worker(self._retire(self._take_console(), cast(LiveSource, self.source)))
+        self.run_worker(self._retire(self._detach_console(), cast(LiveSource, self.source)))
         self._shown, self._switched, watch.asked_readonly = [watch], True, self.asked_readonly
         self.watches.append(watch)
         self._choose(watch)
@@ -255,7 +255,7 @@ class ViewApp(AppBase):
         else:
             await self.push_screen(kind(self.source))
 
-    def _take_console(self) -> Screen[Any] | None:
+    def _detach_console(self) -> Screen[Any] | None:
         console = self.get_screen(_CONSOLE) if self._console_of else None
         self.uninstall_screen(_CONSOLE)
         self._console_of = None

@@ -122,7 +122,7 @@ def alerts(
 
 def _title(source: Source, keys: Keymap, width: int) -> Text:
     """Its end may be cut off, so what can best be spared comes last."""
-    target, facts = source.board.target, source.board.facts
+    target, survey = source.board.target, source.board.survey
     about: list[Part | None]
     if cover := source.cover:
         badge = line((" BUNDLE ", "accent.badge"))
@@ -136,8 +136,8 @@ def _title(source: Source, keys: Keymap, width: int) -> Text:
         about = [(target.name, "bold"), shortened(target.urls[0]) + others if target.urls else None]
     if source.attached_to:  # The verdict is then the team's, and so is every order.
         about.insert(1, (f"watcher {source.attached_to}", "accent"))
-    if facts and facts.task_wires:
-        about.append((f"tasks on {' and '.join(it.name for it in facts.task_wires)}", "muted"))
+    if survey and survey.task_wires:
+        about.append((f"tasks on {' and '.join(it.name for it in survey.task_wires)}", "muted"))
     room = width - badge.cell_len - 2
     while len(about) > 1 and joined(about).cell_len > room:
         about.pop()

@@ -132,7 +132,7 @@ class LiveSource(Source):
             if had_history:
                 self.happenings.append(Happening(time.time(), "↻", "warn", "the watcher is back"))
         elif isinstance(event, events.CheckFinished):
-            self.trends.take(event.run)
+            self.trends.apply(event.run)
         elif isinstance(event, events.Marked):
             self.note_marker(event.marker)
         elif isinstance(event, events.VerdictChanged):

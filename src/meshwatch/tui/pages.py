@@ -121,10 +121,10 @@ class InfoScreen(TextScreen):
             yield "reproduce", [cover.reproduce]
         up = [f"{it.name} {it.version}" for it in board.servers if it.name not in board.down]
         yield "brokers", [*up, *((f"{name} cannot be reached", "fail") for name in board.down)]
-        if facts := board.facts:
-            yield "wire", [facts.wire]
-            yield "release", filter(None, [facts.release])
-            yield "parts", filter(None, [describe_parts(facts)])
+        if survey := board.survey:
+            yield "wire", [survey.wire]
+            yield "release", filter(None, [survey.release])
+            yield "parts", filter(None, [describe_parts(survey)])
         idle = sum(not row.loops for row in board.rows.values()) * (not cover)
         on_request = f"; {idle} run only when you ask" * bool(idle)
         yield "checks", [totals(row.check for row in board.rows.values()) + on_request]

@@ -170,7 +170,7 @@ class ViewScreen(Screen[None], inherit_bindings=False):
 
     def action_bug_report(self) -> None:
         actions.copy_bug_report(
-            self.view, self.source.telling_result(self.row) if self.row else None
+            self.view, self.source.result_to_show(self.row) if self.row else None
         )
 
     def action_spec(self) -> None:

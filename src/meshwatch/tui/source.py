@@ -95,7 +95,7 @@ class Source(ABC):
         shows_it = cause and latest and latest.is_new_red and latest.cause is cause.cause
         return None if shows_it else cause
 
-    def telling_result(self, row: Row) -> Result | None:
+    def result_to_show(self, row: Row) -> Result | None:
         """The one to show first."""
         cause = self.mended_cause(row)
         return (cause and self.evidence.get(cause.id)) or row.cancelled or row.result

@@ -130,7 +130,7 @@ def _reds(source: Source, now: float) -> Part:
 
 def _builds(source: Source) -> Iterator[str]:
     board = source.board
-    if board.facts and board.facts.release:
-        yield board.facts.release
+    if board.survey and board.survey.release:
+        yield board.survey.release
     if versions := sorted({it.version for it in board.servers}):
         yield f"nats {', '.join(versions)}"

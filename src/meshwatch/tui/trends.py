@@ -36,7 +36,7 @@ class Trends:
         self._first, self._last = math.inf, 0
         self._drawn: dict[tuple[str, int, Marker | None], Sparkline] = {}
 
-    def take(self, run: Run) -> None:
+    def apply(self, run: Run) -> None:
         step = _step(run.at)
         if step < self._last - _KEPT_STEPS:  # The watcher's clock has been set back.
             self._trips.clear()

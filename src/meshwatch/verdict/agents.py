@@ -16,7 +16,7 @@ from meshwatch.model.facts import (
     is_a,
 )
 from meshwatch.model.fleet import ENOUGH_TASKS, AgentState, Fleet, FleetAgent, names_of
-from meshwatch.model.roll import Departure, Roll
+from meshwatch.model.roll_call import Departure, RollCallResult
 from meshwatch.model.roster import Member, Roster
 from meshwatch.model.timeline import Marker
 from meshwatch.verdict import roster_rules
@@ -40,7 +40,7 @@ class FleetJudge:
         self._others: set[str] = set()
         """Processes with other settings or credentials, whose roll calls are not comparable with
         ours."""
-        self._last_roll: StoredFact[Roll] | None = None
+        self._last_roll: StoredFact[RollCallResult] | None = None
         """The latest roll call with our set-up."""
         self._last_roll_is_ours = False
         self._callers: dict[str, float] = {}
@@ -51,8 +51,8 @@ class FleetJudge:
         self._notes: tuple[str, ...] = ()
         self._judged: Fleet | None = None
 
-    def take(self, entry: StoredFact[Fact]) -> None:
-        if entry.watcher in self._callers or isinstance(entry.fact, Roll):
+    def apply(self, entry: StoredFact[Fact]) -> None:
+        if entry.watcher in self._callers or isinstance(entry.fact, RollCallResult):
             self._callers[entry.watcher] = entry.uptime
         match fact := entry.fact:
             case WatchBegan() if fact.setup != self._terms.setup:
@@ -66,8 +66,10 @@ class FleetJudge:
                 self._last = entry
             case Marker(automatic=True, restarts=False):
                 pass
-            case Marker() | PhaseBegan() | BeforeDeploy() | Roll() | Departure() | Fleet():
-                self._apply(entry, self._time_of(entry))
+            case (
+                Marker() | PhaseBegan() | BeforeDeploy() | RollCallResult() | Departure() | Fleet()
+            ):
+                self._dispatch(entry, self._time_of(entry))
                 self.roster.last_fact, self._judged = entry.number, None
                 self._facts.append(entry)
                 if self.roster.called_at is None:
@@ -148,14 +150,15 @@ class FleetJudge:
         """The facts that retention must keep."""
         yield from self._facts
 
-    def _may_clear(self, last_roll: StoredFact[Roll], now: float) -> bool:
+    def _may_clear(self, last_roll: StoredFact[RollCallResult], now: float) -> bool:
         """Whether the roll call may be incomplete only because the server is still starting."""
-        roll, roster = last_roll.fact, self.roster
+        result, roster = last_roll.fact, self.roster
         patience = max(
-            roll.blind.patience if roll.blind else 0, self._terms.settle * roster.in_rollout(now)
+            result.blind.patience if result.blind else 0,
+            self._terms.settle * roster.in_rollout(now),
         )
         since = max(self._blind_since, roster.changed_at or 0)
-        is_new = last_roll.uptime == self._blind_since and not roll.failed
+        is_new = last_roll.uptime == self._blind_since and not result.failed
         return roster.deploying or is_new or (bool(patience) and now < since + patience)
 
     def _time_of(self, entry: StoredFact[Fact]) -> float:
@@ -167,17 +170,17 @@ class FleetJudge:
         self._last = entry
         return entry.uptime
 
-    def _apply(self, entry: StoredFact[Fact], now: float) -> None:
+    def _dispatch(self, entry: StoredFact[Fact], now: float) -> None:
         roster = self.roster
         match fact := entry.fact:
-            case Roll() if is_a(entry, Roll):
-                self._take_roll(entry)
+            case RollCallResult() if is_a(entry, RollCallResult):
+                self._apply_roll_call(entry)
             case Departure():
-                roster_rules.take_departure(roster, fact, now - fact.heard_ago)
+                roster_rules.apply_departure(roster, fact, now - fact.heard_ago)
             case Marker(automatic=False):
                 roster_rules.accept(roster, now)
             case Marker():
-                roster_rules.take_change(roster, now)
+                roster_rules.apply_change(roster, now)
             case BeforeDeploy():
                 roster.rollout_began = now
                 if fact.fleet:
@@ -190,36 +193,36 @@ class FleetJudge:
                     roster.released = fact.verdict == Reason.CLEAN
                     roster.rollout_began, self._decided_by = None, entry.watcher
             case Fleet():
-                roster_rules.take_format_2_fleet(roster, fact, now)
+                roster_rules.apply_format_2_fleet(roster, fact, now)
                 self._notes = fact.unseen
                 # Each stored fleet replaces the last, unless that one records a silent agent.
                 last = self._facts[-1].fact if self._facts else None
                 if isinstance(last, Fleet) and not last.having(AgentState.SILENT):
                     self._facts.pop()
 
-    def _take_roll(self, entry: StoredFact[Roll]) -> None:
-        roll = entry.fact
+    def _apply_roll_call(self, entry: StoredFact[RollCallResult]) -> None:
+        result = entry.fact
         roster, began = self.roster, _began(entry)
         if entry.watcher not in self._others:
             earlier = self._last_roll.fact if self._last_roll and self._last_roll_is_ours else None
-            if not (earlier and earlier.blind and earlier.failed == roll.failed):
+            if not (earlier and earlier.blind and earlier.failed == result.failed):
                 self._blind_since = entry.uptime
-            self._last_roll, self._last_roll_is_ours, self._notes = entry, True, roll.notes
-            if not (roll.failed or roster.in_rollout(began)):
-                asked = {it.key for it in roll.replies}
+            self._last_roll, self._last_roll_is_ours, self._notes = entry, True, result.notes
+            if not (result.failed or roster.in_rollout(began)):
+                asked = {it.key for it in result.replies}
                 for key, member in roster.members.items():
                     member.must_answer &= key in asked
-        roster_rules.take_roll(roster, roll, began)
-        if roll.failed:
+        roster_rules.apply_roll_call(roster, result, began)
+        if result.failed:
             return
         roster.released &= entry.watcher == self._decided_by
         # Prefer the longer count, which may be that of a view running beside the rollout.
         tallied = self._tallied
         is_replaced = entry.watcher == tallied.watcher or began > tallied.uptime + _TALLY_SECONDS
         if roster.is_since_change(began) and (
-            is_replaced or roll.tasks.ended >= roster.tasks.ended
+            is_replaced or result.tasks.ended >= roster.tasks.ended
         ):
-            roster.tasks, self._tallied = roll.tasks, entry
+            roster.tasks, self._tallied = result.tasks, entry
 
     def _judge(self, roster: Roster) -> Fleet:
         now, last_roll = roster.called_at or 0, self._last_roll
@@ -322,6 +325,6 @@ class FleetJudge:
                 yield hold(Reason.WAITING, reason)
 
 
-def _began(entry: StoredFact[Roll]) -> float:
-    roll = entry.fact
-    return entry.uptime - roll.took
+def _began(entry: StoredFact[RollCallResult]) -> float:
+    result = entry.fact
+    return entry.uptime - result.took

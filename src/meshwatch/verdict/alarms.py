@@ -15,7 +15,7 @@ class Alarms:
         self._runs: defaultdict[str, deque[Run]] = defaultdict(lambda: deque(maxlen=2))
         self._last_open: dict[str, float] = {}
 
-    def take(self, run: Run) -> None:
+    def apply(self, run: Run) -> None:
         self._runs[run.check].append(run)
 
     def rearm(self) -> None:

@@ -24,7 +24,7 @@ class Concerns:
     def __init__(self) -> None:
         self.standing: dict[tuple[bool, str], StoredFact[Concern]] = {}
 
-    def take(self, entry: StoredFact[Fact]) -> None:
+    def apply(self, entry: StoredFact[Fact]) -> None:
         if entry.is_operator_marker:
             self.standing = {key: it for key, it in self.standing.items() if it.fact.own}
         elif is_a(entry, Concern):

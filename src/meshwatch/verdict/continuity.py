@@ -24,7 +24,7 @@ class WitnessRuns:
         )
         self._lost: dict[str, StoredFact[Run]] = {}
 
-    def take(self, entry: StoredFact[Run], *, by_owner: bool) -> None:
+    def apply(self, entry: StoredFact[Run], *, by_owner: bool) -> None:
         """Another process may have planted the witness afresh, so only its losses count."""
         run = entry.fact
         if any(failure.cause is Cause.LOST for failure in run.wrong_answers):

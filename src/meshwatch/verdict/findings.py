@@ -34,8 +34,8 @@ class Findings:
         """By set-up and check, where each watcher's silence on each node began. So a roll's three
         short silences are not taken for one long one."""
 
-    def take(self, entry: StoredFact[Run], watch: WatchBegan) -> None:
-        """Take in a run, which the process described by `watch` made."""
+    def apply(self, entry: StoredFact[Run], watch: WatchBegan) -> None:
+        """`watch` describes the process that made the run."""
         run = entry.fact
         track = watch.setup, run.check
         for failure in run.wrong_answers:
@@ -81,7 +81,7 @@ class Findings:
         return because_of(runs, Decision.ROLL_BACK, kind, self._describe(run, what))
 
     def hold(self, expectations: Expectations) -> Verdict | None:
-        """For a wrong answer that did not come again, unless the baseline has since taken it in."""
+        """For a wrong answer that did not come again, unless the baseline now records it."""
         runs = [expectations.judge(entry.fact) for entry in self._wrong.values()]
         if not (runs := [run for run in runs if run.wrong_answers]):
             return None

@@ -32,7 +32,7 @@ class Flapping:
             lambda: deque(maxlen=WINDOW)
         )
 
-    def take(self, entry: StoredFact[Run]) -> None:
+    def apply(self, entry: StoredFact[Run]) -> None:
         if entry.fact.can_flap:
             self._recent[entry.fact.check].append(entry)
 
@@ -70,7 +70,7 @@ def from_runs(runs: Sequence[Run], expectations: Expectations, settle: float, at
     """A verdict that only names the flapping checks, for a bundle, which may hold no facts."""
     flapping = Flapping(settle)
     for run in runs:
-        flapping.take(StoredFact(run, uptime=run.at))
+        flapping.apply(StoredFact(run, uptime=run.at))
     wrong = {run.check for run in runs if expectations.judge(run).wrong_answers}
     return replace(STARTING, flapping=tuple(flapping.checks(at, expectations, wrong)))
 

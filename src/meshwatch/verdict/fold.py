@@ -31,7 +31,7 @@ from meshwatch.model.facts import (
     is_a,
 )
 from meshwatch.model.fleet import Fleet
-from meshwatch.model.roll import Departure, Roll
+from meshwatch.model.roll_call import Departure, RollCallResult
 from meshwatch.model.roster import Roster
 from meshwatch.model.timeline import Marker, Run
 from meshwatch.model.traffic import TrafficCounted
@@ -131,18 +131,18 @@ class Fold:
             since - _LONGEST_ROLL < began < until for since, until in self._restarts.values()
         )
 
-    def take(self, entry: StoredFact[Fact]) -> None:
+    def apply(self, entry: StoredFact[Fact]) -> None:
         if is_a(entry, WatchBegan):
             self._watches.setdefault(entry.watcher, entry.fact)
         watch = self._watches.get(entry.watcher, NOBODY)
         if entry.watcher != self.watcher and not self._counts(entry, watch):
             return
         self.uptime = entry.uptime or self.uptime
-        self._apply(entry, watch)
-        self.concerns.take(entry)
-        self.agents.take(entry)
+        self._dispatch(entry, watch)
+        self.concerns.apply(entry)
+        self.agents.apply(entry)
         deploying = self.rollouts.deploying
-        self.rollouts.take(entry)
+        self.rollouts.apply(entry)
         if deploying and not self.rollouts.deploying:
             self._deployed = entry.number
             self._start_over(entry)
@@ -156,16 +156,16 @@ class Fold:
             return self.terms.mesh in ("", watch.mesh) or self.restarted < math.inf
         return watch.mesh == self.terms.mesh and not (isinstance(fact, Concern) and fact.own)
 
-    def _apply(self, entry: StoredFact[Fact], watch: WatchBegan) -> None:
+    def _dispatch(self, entry: StoredFact[Fact], watch: WatchBegan) -> None:
         fact, own = entry.fact, entry.watcher == self.watcher
         match fact:
             case Run():
                 assert is_a(entry, Run)
-                self._take_run(entry, watch)
+                self._apply_run(entry, watch)
             case Marker():
-                self._take_marker(entry, fact)
+                self._apply_marker(entry, fact)
             case BrokerStates():
-                self._take_brokers(entry, fact)
+                self._apply_brokers(entry, fact)
             case LookedAway():
                 self.findings.forget_silences(entry.watcher)
                 if own:
@@ -176,8 +176,8 @@ class Fold:
                     self.limits.compare_with(fact.limits)
             case WatchBegan() | Expectations() | RolloutPlan() | StartedOver() | Interrupted():
                 if own:
-                    self._take_own(entry, fact)
-            case Concern() | Roll() | Roster() | Departure() | Fleet():
+                    self._apply_own(entry, fact)
+            case Concern() | RollCallResult() | Roster() | Departure() | Fleet():
                 pass  # These are for `concerns` and `agents`,
             case PhaseBegan() | AfterDeploy() | Landmarks() | TimeAway() | TrafficCounted():
                 pass  # and these for `rollouts`.
@@ -186,21 +186,21 @@ class Fold:
             case _:
                 assert_never(fact)
 
-    def _take_run(self, entry: StoredFact[Run], watch: WatchBegan) -> None:
-        self._passes.take(entry.fact)
+    def _apply_run(self, entry: StoredFact[Run], watch: WatchBegan) -> None:
+        self._passes.apply(entry.fact)
         if not began_after(entry, self._marked):
             return
-        self.findings.take(entry, watch)
+        self.findings.apply(entry, watch)
         alike = watch.setup == self.terms.setup
         is_current = alike and watch.loops and began_after(entry, self.restarted)
         is_current = is_current and not self.brokers.outage
         if alike and entry.fact.check in self.terms.checks:
-            self.readiness.take(entry, is_current=is_current)
-            self.flapping.take(entry)
-        self.slowness.take(entry.fact, is_current=is_current)
-        self.limits.take(entry.fact)
+            self.readiness.apply(entry, is_current=is_current)
+            self.flapping.apply(entry)
+        self.slowness.apply(entry.fact, is_current=is_current)
+        self.limits.apply(entry.fact)
 
-    def _take_marker(self, entry: StoredFact[Fact], marker: Marker) -> None:
+    def _apply_marker(self, entry: StoredFact[Fact], marker: Marker) -> None:
         if marker.key:
             self._restarts[entry.watcher, Marker] = entry.uptime, entry.uptime + AFTERSHOCK_SECONDS
         if not marker.automatic:
@@ -214,7 +214,7 @@ class Fold:
             self.flapping.forgive_silences()
             self._start_over(entry)
 
-    def _take_brokers(self, entry: StoredFact[Fact], brokers: BrokerStates) -> None:
+    def _apply_brokers(self, entry: StoredFact[Fact], brokers: BrokerStates) -> None:
         if brokers.outage:
             self.findings.forget_silences(entry.watcher)
         # A process also stores the brokers as it first meets them, which is no restart.
@@ -233,7 +233,7 @@ class Fold:
         self.brokers = brokers
         self._most_brokers = max(self._most_brokers, brokers.cluster.size)
 
-    def _take_own(
+    def _apply_own(
         self,
         entry: StoredFact[Fact],
         fact: WatchBegan | Expectations | RolloutPlan | StartedOver | Interrupted,

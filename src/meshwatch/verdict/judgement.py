@@ -47,7 +47,7 @@ def verdict_of(fold: Fold, now: float, activity: Activity | None = None) -> Verd
     return verdict
 
 
-def standing(fold: Fold) -> Verdict | None:
+def gravest_objection(fold: Fold) -> Verdict | None:
     """The gravest HOLD or ROLL BACK that the operator's next marker would clear."""
     found = [it for it in _objections(fold, fold.uptime) if it.kind is not Reason.WAITING]
     if earlier := fold.rollouts.unresolved:

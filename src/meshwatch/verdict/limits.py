@@ -19,7 +19,7 @@ class Limits:
         self.latest: ByCheck = {}
         self._before: ByCheck = {}
 
-    def take(self, run: Run) -> None:
+    def apply(self, run: Run) -> None:
         if run.limits and run.status is Status.PASS:
             self.latest[run.check] = run.limits
 

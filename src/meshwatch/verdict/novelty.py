@@ -16,7 +16,7 @@ class Passes:
     def __init__(self) -> None:
         self._runs: defaultdict[str, deque[Run]] = defaultdict(lambda: deque(maxlen=RUNS_KEPT))
 
-    def take(self, run: Run) -> None:
+    def apply(self, run: Run) -> None:
         if run.passed:
             self._runs[run.check].append(run)
 

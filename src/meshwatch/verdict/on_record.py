@@ -3,17 +3,29 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from enum import IntEnum
 
 from meshwatch.model.facts import Expectations, Fact, StoredFact, WatchBegan, WatchEnded, is_a
 from meshwatch.model.text import span
 from meshwatch.model.timeline import Run
 from meshwatch.verdict.decision import Decision, Reason, Verdict, hold
 from meshwatch.verdict.fold import NOBODY, Fold
-from meshwatch.verdict.judgement import standing, verdict_of
+from meshwatch.verdict.judgement import gravest_objection, verdict_of
 
 # For how long the verdict of a loop that has ended still stands, so that `gate && status` agree.
 _GRACE_SECONDS = 25.0
 _MERE_WAITS = (Reason.WAITING, Reason.STALE, Reason.NO_BASELINE, Reason.NOTHING_LIVE)
+
+
+class Precedence(IntEnum):
+    """Of several loops' verdicts, the lowest stands. The history stores these numbers."""
+
+    ROLL_BACK = 0
+    OBJECTION = 1
+    """A HOLD for something that was found."""
+    PROCEED = 2
+    WAIT = 3
+    """A HOLD for want of results."""
 
 
 def verdict_on_record(
@@ -41,7 +53,7 @@ def verdict_on_record(
         )
         for it in [*(loops or newest)[:1], *live] or [StoredFact(WatchEnded(), watcher="nobody")]
     ]
-    return min(verdicts, key=rank)
+    return min(verdicts, key=precedence)
 
 
 def _as_seen_by(
@@ -55,18 +67,17 @@ def _as_seen_by(
     ended = isinstance(last.fact, WatchEnded)
     recorded = fold.readiness.expectations
     if ended and expectations != recorded and expectations.path == recorded.path:
-        fold.take(replace(last, fact=expectations))  # The file has changed since.
+        fold.apply(replace(last, fact=expectations))  # The file has changed since.
     # The time that its clean-up took must not age what it saw.
     runs = (it.uptime for it in reversed(entries) if isinstance(it.fact, Run) and it.watcher)
     verdict = verdict_of(fold, next(runs, last.uptime) if ended else last.uptime + age)
     since = f"for {span(age)}" if age < math.inf else "since this machine started"
     if verdict.decision is Decision.ROLL_BACK:
         return verdict
+    objects = precedence(verdict) is Precedence.OBJECTION
     if terms is NOBODY:
-        return (
-            verdict if rank(verdict) < 2 else hold(Reason.STALE, "no recent results are on record")
-        )
-    if rank(verdict) < 2 or verdict.kind is Reason.NO_BASELINE:
+        return verdict if objects else hold(Reason.STALE, "no recent results are on record")
+    if objects or verdict.kind is Reason.NO_BASELINE:
         old = f"; nothing has watched {since}" if age > _GRACE_SECONDS else ""
         return replace(verdict, reason=verdict.reason + old)
     if not terms.loops:
@@ -82,11 +93,10 @@ def _age(entry: StoredFact[Fact], uptime: float, at: float) -> float:
     return max(uptime - entry.uptime, at - entry.at) if uptime >= entry.uptime else math.inf
 
 
-def rank(verdict: Verdict) -> int:
-    """Of several loops' verdicts, that with the lowest stands."""
+def precedence(verdict: Verdict) -> Precedence:
     if verdict.decision is Decision.HOLD:
-        return 3 if verdict.kind in _MERE_WAITS else 1
-    return 0 if verdict.decision is Decision.ROLL_BACK else 2
+        return Precedence.WAIT if verdict.kind in _MERE_WAITS else Precedence.OBJECTION
+    return Precedence.ROLL_BACK if verdict.decision is Decision.ROLL_BACK else Precedence.PROCEED
 
 
 def cleared_by_last_marker(
@@ -94,7 +104,7 @@ def cleared_by_last_marker(
 ) -> Verdict | None:
     markers = (it for it in entries if it.is_operator_marker)
     last = max((entry.number for entry in markers), default=0)
-    return standing(latest_fold([it for it in entries if it.number < last], expectations))
+    return gravest_objection(latest_fold([it for it in entries if it.number < last], expectations))
 
 
 def latest_fold(entries: Sequence[StoredFact[Fact]], expectations: Expectations) -> Fold:
@@ -109,5 +119,5 @@ def _folded(
 ) -> Fold:
     fold = Fold(watcher, terms, expectations)
     for entry in entries:
-        fold.take(entry)
+        fold.apply(entry)
     return fold

@@ -45,7 +45,7 @@ class Readiness:
         """A sweep is clean once each check that belongs to every sweep has run clean again."""
         return min(map(self._clean_runs, self.terms.each_sweep), default=self.terms.sweeps)
 
-    def take(self, entry: StoredFact[Run], *, is_current: bool) -> None:
+    def apply(self, entry: StoredFact[Run], *, is_current: bool) -> None:
         """A red counts even if the run is not current: it began before the mesh last changed."""
         run = entry.fact
         loops = run.check in self.terms.fresh_for

@@ -76,14 +76,14 @@ def _findings(
     passes = Passes()
     for entry, watch in by_watch:
         if is_a(entry, Run) and watch.mesh == mesh and entry.number < marked:
-            passes.take(entry.fact)
+            passes.apply(entry.fact)
     findings = Findings(before=passes.so_far())
     for entry, watch in by_watch:
         fact = entry.fact
         if isinstance(fact, LookedAway) or (isinstance(fact, BrokerStates) and fact.outage):
             findings.forget_silences(entry.watcher)
         elif is_a(entry, Run) and watch.mesh == mesh and began_after(entry, marked):
-            findings.take(entry, watch)
+            findings.apply(entry, watch)
     return findings.needed_facts()
 
 
@@ -94,15 +94,15 @@ def _of_agents_and_rollouts(
     agents, rollouts = FleetJudge(NOBODY), Rollouts()
     for entry, watch in by_watch:
         if watch.mesh == mesh or (entry.is_operator_marker and not mesh):
-            agents.take(entry)
-            rollouts.take(entry)
+            agents.apply(entry)
+            rollouts.apply(entry)
     yield from (*agents.needed_facts(), *rollouts.needed_facts())
 
 
 def _shared_concerns(entries: Sequence[StoredFact[Fact]]) -> Iterable[StoredFact[Fact]]:
     concerns = Concerns()
     for entry in entries:
-        concerns.take(entry)
+        concerns.apply(entry)
     return concerns.standing.values()
 
 

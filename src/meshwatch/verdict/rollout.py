@@ -53,7 +53,7 @@ class Rollout:
         self.has_process = True
         self.decided: PhaseBegan | None = None
         self.owes: RolloutOwes | None = None
-        self.heard = planned.uptime
+        self.last_fact_at = planned.uptime
         """When its process last stored anything."""
         self._planned = planned
         self._changed: StoredFact[Fact] = planned
@@ -78,16 +78,16 @@ class Rollout:
         counted = self._counted.number if self._counted else 0
         return any(it.number > counted for it in self.signs)
 
-    def take(self, entry: StoredFact[Fact]) -> None:
+    def apply(self, entry: StoredFact[Fact]) -> None:
         fact, by_owner = entry.fact, entry.watcher == self.owner
         if by_owner:
-            self.heard = entry.uptime
+            self.last_fact_at = entry.uptime
         match fact:
             case RolloutOwes(id) if id == self.plan.id:
                 self.owes = fact
             case RolloutPlan(id) if id == self.plan.id:
                 self.plan, self.owner, self.ended = fact, entry.watcher, False
-                self.heard, self.has_process = entry.uptime, True
+                self.last_fact_at, self.has_process = entry.uptime, True
             case PhaseBegan(phase, id, verdict) if id == self.plan.id:
                 self.phase, self.verdict, self.ended = phase, verdict, phase is Phase.DECIDED
                 self.began_deploy |= phase is Phase.DEPLOY or self.plan.separate
@@ -104,11 +104,11 @@ class Rollout:
             case _ if self.ended:
                 return
             case Run(is_witness=True) if is_a(entry, Run):
-                self._witnesses.take(entry, by_owner=by_owner)
+                self._witnesses.apply(entry, by_owner=by_owner)
                 return
             case Marker(automatic=True, restarts=True) if self.phase is not Phase.FIT:
                 assert is_a(entry, Marker)
-                self._take_marker(entry)
+                self._apply_marker(entry)
             case AfterDeploy() if by_owner:
                 self.deploy = fact
             case TimeAway() if by_owner:
@@ -195,7 +195,7 @@ class Rollout:
             return hold(Reason.WAITING, "taking a last look", early)
         return None
 
-    def _take_marker(self, entry: StoredFact[Marker]) -> None:
+    def _apply_marker(self, entry: StoredFact[Marker]) -> None:
         if entry.fact.is_sign:
             self.signs = [*self.signs[: _MOST_SIGNS - 1], entry]
         else:
@@ -269,7 +269,7 @@ class Rollouts:
         """The current one, unless it has proceeded."""
         return None if self.current is None or self.current.proceeded else self.current
 
-    def take(self, entry: StoredFact[Fact]) -> None:
+    def apply(self, entry: StoredFact[Fact]) -> None:
         fact, current = entry.fact, self.current
         if isinstance(fact, Marker) and not fact.automatic:
             self.current, self._marker = None, fact
@@ -289,7 +289,7 @@ class Rollouts:
         elif isinstance(fact, AfterDeploy) and current and not current.owner:
             self.current = None  # A gate that wrote format 2 has already judged it.
         for rollout in filter(None, (self.current, self.fitting)):
-            rollout.take(entry)
+            rollout.apply(entry)
 
     def objections(self, now: float, settle: float) -> Iterator[Verdict]:
         if rollout := self.unresolved:

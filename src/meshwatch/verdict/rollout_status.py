@@ -28,8 +28,8 @@ class RolloutStatus:
 def rollout_status(fold: Fold, now: float) -> RolloutStatus | None:
     if (rollout := fold.rollouts.fitting or fold.rollouts.current) is None:
         return None
-    quiet = now - rollout.heard if now >= rollout.heard else float("inf")
-    is_lost = rollout.has_process and not is_alive(rollout.heard, now)
+    quiet = now - rollout.last_fact_at if now >= rollout.last_fact_at else float("inf")
+    is_lost = rollout.has_process and not is_alive(rollout.last_fact_at, now)
     # One that ended in the fit phase stays in the fold after a marker, so compare the times.
     is_cleared = fold.marker is not None and fold.marker.at > rollout.began_at
     if (rollout.ended and quiet > _SHOWN_SECONDS) or (is_cleared and (rollout.ended or is_lost)):

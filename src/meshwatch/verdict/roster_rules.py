@@ -6,7 +6,7 @@ None depends on a process's options, so every process keeps the same roster.
 from dataclasses import replace
 
 from meshwatch.model.fleet import AgentState, Fleet, TaskTally
-from meshwatch.model.roll import Departure, NodeState, Registration, Reply, Roll
+from meshwatch.model.roll_call import Departure, NodeState, Registration, Reply, RollCallResult
 from meshwatch.model.roster import Member, Roster
 
 RECENT_SECONDS = 600.0
@@ -17,24 +17,24 @@ _PROBATION_TIMERS = 2
 _HABIT_RETURNS = 2
 
 
-def take_roll(roster: Roster, roll: Roll, now: float) -> None:
-    if roll.failed:
+def apply_roll_call(roster: Roster, result: RollCallResult, now: float) -> None:
+    if result.failed:
         roster.unreadable = True
         return
     last = roster.called_at
     if roster.unreadable:
         roster.unreadable, roster.readable_since = False, now
-    roster.timer = roll.timer
-    _take_listing(roster, roll, now)
-    for reply in roll.replies:
-        _take_reply(roster, reply, now)
+    roster.timer = result.timer
+    _apply_listing(roster, result, now)
+    for reply in result.replies:
+        _apply_reply(roster, reply, now)
     if last is not None and now < last:
         return  # Another process's later reading of presence is already in.
-    roster.called_at, nodes = now, {it.key: it for it in roll.nodes}
+    roster.called_at, nodes = now, {it.key: it for it in result.nodes}
     for member in roster.members.values():
         if node := nodes.get(member.agent.node) if member.agent.node else NodeState(""):
-            _take_presence(roster, member, node, now)
-    if roll.first and last is not None and not roster.in_rollout(now):
+            _apply_presence(roster, member, node, now)
+    if result.first and last is not None and not roster.in_rollout(now):
         _allow_for_unwatched_time(roster, last, now)
     _excuse_replaced(roster)
     if roster.near_deploy(now) or roster.exodus:
@@ -43,7 +43,7 @@ def take_roll(roster: Roster, roll: Roll, now: float) -> None:
         _stop_expecting(roster, before=now - RECENT_SECONDS, habits=False)
 
 
-def take_departure(roster: Roster, departure: Departure, now: float) -> None:
+def apply_departure(roster: Roster, departure: Departure, now: float) -> None:
     member = roster.members.get(departure.key)
     if member is None or (member.registered and now < member.registry_read_at):
         return
@@ -73,7 +73,7 @@ def accept(roster: Roster, now: float) -> None:
     await_all(roster, now)
 
 
-def take_change(roster: Roster, now: float) -> None:
+def apply_change(roster: Roster, now: float) -> None:
     """The mesh may have changed. Nobody who is missing is forgotten."""
     is_unsettled = any(
         (it.missing or it.longest_silence) and not is_excused(roster, it)
@@ -107,7 +107,7 @@ def adopt(roster: Roster, before: Fleet, now: float) -> None:
     await_all(roster, now)
 
 
-def take_format_2_fleet(roster: Roster, fleet: Fleet, now: float) -> None:
+def apply_format_2_fleet(roster: Roster, fleet: Fleet, now: float) -> None:
     """A roll call of format 2, which was stored with its verdict."""
     adopt(roster, fleet, now - fleet.waited)
     roster.called_at, roster.tasks, roster.released = now, fleet.tasks, True
@@ -150,9 +150,9 @@ def is_excused(roster: Roster, member: Member) -> bool:
     return member.intermittent or (as_usual and returns >= (1 if came_through else _HABIT_RETURNS))
 
 
-def _take_listing(roster: Roster, roll: Roll, now: float) -> None:
-    for agent in roll.agents:
-        member = roster.members.setdefault(agent.key, Member(agent, now, not roll.first))
+def _apply_listing(roster: Roster, result: RollCallResult, now: float) -> None:
+    for agent in result.agents:
+        member = roster.members.setdefault(agent.key, Member(agent, now, not result.first))
         if now < member.registry_read_at:
             continue
         named_only = replace(member.agent, name=agent.name, node=agent.node)
@@ -160,12 +160,12 @@ def _take_listing(roster: Roster, roll: Roll, now: float) -> None:
         if not member.registered:
             member.registered, member.confirmed_gone, member.said_goodbye = True, False, False
             member.missing = member.missing and member.expected
-    confirmed = set(roll.unregistered)
-    for key in roll.unlisted:
+    confirmed = set(result.unregistered)
+    for key in result.unlisted:
         gone = roster.members.get(key)
         if gone is None or now < gone.registry_read_at:
             continue
-        if gone.registered and _may_vanish(roster, gone, roll.at, now):
+        if gone.registered and _may_vanish(roster, gone, result.at, now):
             del roster.members[key]
             continue
         if gone.registered:  # An agent that said it was going offline must still be registered.
@@ -187,7 +187,7 @@ def _on_probation(roster: Roster, member: Member, now: float) -> bool:
     return member.newcomer and now < member.first_seen + _PROBATION_TIMERS * roster.timer
 
 
-def _take_reply(roster: Roster, reply: Reply, now: float) -> None:
+def _apply_reply(roster: Roster, reply: Reply, now: float) -> None:
     asked = now - reply.asked_ago
     if reply.answered:  # One that is named by its key need not be listed.
         roster.members.setdefault(reply.key, Member(Registration(reply.key, reply.key), now))
@@ -205,7 +205,7 @@ def _take_reply(roster: Roster, reply: Reply, now: float) -> None:
             member.longest_silence = max(member.longest_silence, asked - member.silent_since)
 
 
-def _take_presence(roster: Roster, member: Member, node: NodeState, now: float) -> None:
+def _apply_presence(roster: Roster, member: Member, node: NodeState, now: float) -> None:
     """Presence shows a dead node as online until it times out, so `online` alone proves nothing."""
     member.intermittent, member.unsure = node.intermittent, node.unsure
     if node.online:

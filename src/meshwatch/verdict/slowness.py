@@ -22,7 +22,7 @@ class Slowness:
         self._after: defaultdict[str, deque[Run]] = defaultdict(lambda: deque(maxlen=_RUNS_AFTER))
         self._before: Timings = {}
 
-    def take(self, run: Run, *, is_current: bool) -> None:
+    def apply(self, run: Run, *, is_current: bool) -> None:
         if run.trips:
             self._recent[run.check].append(run)
             if is_current:

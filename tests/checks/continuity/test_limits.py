@@ -99,7 +99,7 @@ async def test_mail_that_an_old_limit_pushed_out_is_no_loss(
         with store.kept():
             await limits_read(session, "w02", "w05")
         store.await_gate(Marker.by_operator("deploy"))
-        for agent in (store.get(id).facts["unaudited"][0] for id in ("w02", "w05")):
+        for agent in (store.get(id).details["unaudited"][0] for id in ("w02", "w05")):
             await change(lab, subjects.mailbox_stream(agent), **after)
             for _ in range(10):
                 await lab.bus.publish(subjects.inbox(agent), b"x" * 500)
@@ -122,7 +122,7 @@ async def test_a_stream_that_fills_after_a_loss_does_not_excuse_it(monkeypatch):
             await lab.switch("deploy-loses-mail", broken=True)
             for _ in range(3):
                 assert (await tend(session, "w02"))["w02"].cause is Cause.LOST
-                await lab.bus.publish(subjects.inbox(store.get("w02").facts["mail"]["to"]), b"x")
+                await lab.bus.publish(subjects.inbox(store.get("w02").details["mail"]["to"]), b"x")
 
 
 async def test_a_reader_that_idled_past_its_limit_is_no_loss(lab, monkeypatch):
@@ -133,7 +133,7 @@ async def test_a_reader_that_idled_past_its_limit_is_no_loss(lab, monkeypatch):
     with store.kept():
         await limits_read(session, "w05")
     store.await_gate(Marker.by_operator("deploy"))
-    verb = f"CONSUMER.INFO.MESH_EVENTS.{store.get('w05').facts['name']}"
+    verb = f"CONSUMER.INFO.MESH_EVENTS.{store.get('w05').details['name']}"
     while "error" not in await jetstream.call(lab.bus.link, verb):
         await asyncio.sleep(0.1)
     result = (await tend(session, "w05"))["w05"]

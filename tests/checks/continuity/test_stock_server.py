@@ -139,7 +139,7 @@ async def test_a_witness_that_the_audit_does_not_read_is_renewed_before_the_aler
         audit = lab.part(AuditBackstop)
         with store.kept():
             await tend(session)
-            missed = (store.get(id).facts["unaudited"][0] for id in ("w01", "w02", "w07"))
+            missed = (store.get(id).details["unaudited"][0] for id in ("w01", "w02", "w07"))
             audit.attached |= set(map(subjects.mailbox_stream, missed))
             await audit.attach()
             # Each is read again at the latest this long before its mailbox is an hour old.

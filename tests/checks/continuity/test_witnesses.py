@@ -13,7 +13,7 @@ from meshwatch.checks.harness.witnesses import remove_witnesses
 from meshwatch.lab.catalogue import all_faults
 from meshwatch.lab.stage import Lab
 from meshwatch.mesh.session import Session
-from meshwatch.mesh.survey import survey
+from meshwatch.mesh.survey import take_survey
 from meshwatch.model.status import Cause, Status
 from meshwatch.model.target import LAB_SHAPES
 from meshwatch.model.timeline import Marker
@@ -27,7 +27,7 @@ WITNESSES = [id for id in catalogue() if id not in all_checks()]
 async def surveyed(lab, **settings):
     session = Session(target_of(lab, **settings))
     session.second_look = 0
-    await survey(session)
+    await take_survey(session)
     return session, WitnessStore(session.target)
 
 

@@ -22,9 +22,9 @@ from meshwatch.lab.services.credentials import MonitorCredential
 from meshwatch.lab.services.keychain import Keychain
 from meshwatch.lab.services.registry import Registry
 from meshwatch.lab.stage import Lab
-from meshwatch.mesh import survey
 from meshwatch.mesh.access import Access
 from meshwatch.mesh.session import Session
+from meshwatch.mesh.survey import SURVEY_COSTS
 from meshwatch.model.check_info import Quota
 from meshwatch.model.errors import Missing
 from meshwatch.model.status import Cause, Status
@@ -265,4 +265,4 @@ async def test_a_round_of_the_looping_checks_fits_the_doors_limit_for_a_minute()
     async with Lab("server") as lab:
         results = await run_checks(target_of(lab), *ids)
     sent = [it for result in results.values() for it in result.messages if it.direction == "out"]
-    assert sum(it.kind == "http" for it in sent) + survey.COSTS[Quota.HTTP] <= 30
+    assert sum(it.kind == "http" for it in sent) + SURVEY_COSTS[Quota.HTTP] <= 30

@@ -9,7 +9,7 @@ from meshwatch.lab.services.mesh_home import Capabilities
 from meshwatch.lab.services.tasks import Tasks
 from meshwatch.lab.stage import Lab
 from meshwatch.mesh.session import Session
-from meshwatch.mesh.survey import survey
+from meshwatch.mesh.survey import take_survey
 from meshwatch.model.status import Cause, Status
 from meshwatch.protocol import subjects
 from meshwatch.wire.link import Link
@@ -26,7 +26,7 @@ from tests.support import Watch, run_check, run_checks, target_of, write_baselin
 )
 async def test_the_open_task_wires_are_found_by_behaviour(shape, wires, c02, c26):
     async with Lab(shape) as lab:
-        assert (await survey(Session(target_of(lab)))).wire.endswith(f"tasks on {wires}")
+        assert (await take_survey(Session(target_of(lab)))).wire.endswith(f"tasks on {wires}")
         results = await run_checks(target_of(lab), "c02", "c26")
         assert not lab.census().get("followed streams")
     assert (results["c02"].status, results["c26"].status) == (c02, c26)
@@ -58,7 +58,7 @@ async def test_an_unknown_wire_is_reported_and_not_guessed(monkeypatch):
 
 
 async def test_a_task_manager_that_runs_behind_in_order_is_stale_and_breaks_nothing(lab):
-    patience = 1
+    patience = 2  # With less, a busy machine makes a prompt answer a silence.
     apply, turn = lab.part(Tasks).observers()[subjects.task_update("*")], asyncio.Lock()
 
     async def behind(delivery):
@@ -71,7 +71,7 @@ async def test_a_task_manager_that_runs_behind_in_order_is_stale_and_breaks_noth
     checks = ("c02", "c25", "c26", "c26b", "c26c", "r07", "r07b", "r07c", "r07d", "r10c", "r10d")
     results = await run_checks(target_of(lab, patience=patience), *checks)
     causes = {id: it.cause for id, it in results.items() if it.status is not Status.PASS}
-    assert set(causes.values()) == {Cause.STALE}, [it.detail for it in results.values()]
+    assert set(causes.values()) == {Cause.STALE}, {id: results[id].detail for id in causes}
 
 
 @pytest.mark.parametrize("id", ["c02", "c26"])

@@ -38,10 +38,10 @@ class SdkSession:
         await self.mesh.emit(f"{domain}.{event_type}", data)
 
     async def subscribe(self, pattern: str) -> None:
-        def heard(payload: Any, envelope: Any) -> None:
+        def on_event(payload: Any, envelope: Any) -> None:
             say("event", pattern=pattern, data=payload.get("data"), **origin(envelope))
 
-        await self.mesh.subscribe(pattern, heard)
+        await self.mesh.subscribe(pattern, on_event)
 
     async def echo(self, given: Any, context: Any) -> Any:
         say("handled", skill=context.offering, input=given, **origin(context.envelope))

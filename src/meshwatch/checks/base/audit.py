@@ -125,7 +125,7 @@ class AuditedTap(Tap):
                 was, now = (
                     "nothing" if value is None else brief(value) for value in (it.was, it.now)
                 )
-                what = f"`{it.fact}` for {it.thing.removeprefix('agent ')}"
+                what = f"`{it.name}` for {it.thing.removeprefix('agent ')}"
                 finding = Finding(rule, False, f"{was} as before", now, what)
                 self._note(replace(source, earlier=it.earlier), finding)
         if self._memory.compared:

@@ -36,7 +36,7 @@ def holding(kind: str, *, lapses_after: float) -> Callable[[Undo], Holding]:
 
 
 @holding("registration", lapses_after=30 * 86400)
-async def registration(access: Access, key: KeyPair, facts: Json) -> None:
+async def registration(access: Access, key: KeyPair, details: Json) -> None:
     """Deregistering also removes the agent's mailbox."""
     answer = await (await access.janitor(key)).deregister()
     if error_code(answer) not in (None, "AGENT_UNAVAILABLE"):

@@ -17,7 +17,7 @@ from meshwatch.protocol.jsontext import Json, same_json
 @dataclass(frozen=True)
 class Reversal:
     thing: str
-    fact: str
+    name: str
     was: object
     now: object
     earlier: Json
@@ -32,9 +32,9 @@ class _Sent:
     """For one that draws no answer: it is handled before what follows it on this link."""
     answered: float = inf
 
-    def gives(self, fact: str, value: object) -> bool:
-        states = self.write.whole or fact in self.write.facts
-        return states and same_json(self.write.facts.get(fact), value)
+    def gives(self, name: str, value: object) -> bool:
+        states = self.write.whole or name in self.write.details
+        return states and same_json(self.write.details.get(name), value)
 
     def precedes(self, other: "_Sent") -> bool:
         in_line = self.link is not None and self.link == other.link
@@ -42,7 +42,7 @@ class _Sent:
 
 
 @dataclass
-class _Fact:
+class _Detail:
     value: object = None
     past: list[object] = field(default_factory=list)
     spent: set[_Sent] = field(default_factory=set)
@@ -61,7 +61,7 @@ class _Fact:
         self.spent.update(passed, filter(None, [cause]))
         self.past += [
             self.value,
-            *(it.write.facts[name] for it in passed if name in it.write.facts),
+            *(it.write.details[name] for it in passed if name in it.write.details),
         ]
         self.value = value
         return back
@@ -71,7 +71,7 @@ class _Fact:
 class _View:
     """One thing, as the answers to one question have shown it."""
 
-    facts: dict[str, _Fact] = field(default_factory=lambda: defaultdict(_Fact))
+    details: dict[str, _Detail] = field(default_factory=lambda: defaultdict(_Detail))
     answer: Json = field(default_factory=dict)
     at: int = -1
 
@@ -121,9 +121,9 @@ class Memory:
         if asked < view.at:
             return []  # The two reads overlapped, so either may have been first.
         self.compared |= bool(view.answer)
-        for name in dict.fromkeys([*view.facts, *seen.facts]):
-            was, now = view.facts[name].value, seen.facts.get(name)
-            if view.facts[name].goes_back(name, now, self._writes[seen.thing]):
+        for name in dict.fromkeys([*view.details, *seen.details]):
+            was, now = view.details[name].value, seen.details.get(name)
+            if view.details[name].goes_back(name, now, self._writes[seen.thing]):
                 found.append(Reversal(seen.thing, name, was, now, view.answer))
         view.answer, view.at = answer, next(self._clock)
         return found

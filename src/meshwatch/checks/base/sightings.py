@@ -1,6 +1,6 @@
 """What each message says about the things that the mesh stores for us, fact by fact.
 
-Only facts that our own writes decide are read. What time or the server decides, such as presence,
+Only details that our own writes decide are read. What time or the server decides, such as presence,
 a lease or an overdue mark, may lawfully come and go.
 """
 
@@ -27,9 +27,9 @@ _SOON_SECONDS = 600
 @dataclass(frozen=True)
 class Write:
     thing: str
-    facts: Json
+    details: Json
     whole: bool = False
-    """The facts that it leaves out end with it. So a removal is a whole write of nothing."""
+    """The details that it leaves out end with it. So a removal is a whole write of nothing."""
     reopens: bool = False
     """It may bring back what was rightly denied."""
 
@@ -37,7 +37,7 @@ class Write:
 @dataclass(frozen=True)
 class Sighting:
     thing: str
-    facts: Json
+    details: Json
     """Empty if the thing was denied."""
     question: object = None
     """All else that the answer depends on. Only answers to the same question are compared."""
@@ -100,8 +100,8 @@ def sightings(subject: str, request: Json, answer: Json) -> Iterator[Sighting]:
             named = [] if _FILTERS_THAT_TIME_CHANGES & asked.keys() else asked.get("agent_ids")
             for key in map(str, list_in(named)):
                 if dig(listed, key, "visibility") != "private":
-                    facts = {"listing": dig(listed, key, "name")}
-                    yield Sighting(f"agent {key}", facts, (asker, encode(asked)))
+                    details = {"listing": dig(listed, key, "name")}
+                    yield Sighting(f"agent {key}", details, (asker, encode(asked)))
         case ["registry", "descriptor", "get", key] if code in (None, "AGENT_UNAVAILABLE"):
             yield Sighting(f"descriptor of {key}", {"digest": dig(body, "digest")}, asker)
         case ["feed", "get"] if not code:
@@ -112,18 +112,18 @@ def sightings(subject: str, request: Json, answer: Json) -> Iterator[Sighting]:
         case ["task", "a2a", "get"] if code in (None, "TaskNotFoundError"):
             frame = dig(asked, "frame")
             if isinstance(frame, dict) and envelope.verifies(frame):
-                facts = _task(dig(body, "task")) | {"seq": dig(body, "seq")}
+                details = _task(dig(body, "task")) | {"seq": dig(body, "seq")}
                 same = encode(without(frame, "id", "ts", "trace", "sig"))
                 yield Sighting(
-                    f"0.4 task {frames.member(frame, 'params', 'id')}", facts, (asker, same)
+                    f"0.4 task {frames.member(frame, 'params', 'id')}", details, (asker, same)
                 )
         case ["artifacts", "stat"] if code in (None, "NOT_FOUND"):
             yield Sighting(f"file {dig(asked, 'ref')}", {"digest": dig(body, "digest")}, asker)
         case ["rooms", "status" | "notes" | "replay" | "fetch" as verb] | ["board", "list" as verb]:
             if code in (None, "NOT_FOUND"):
                 room = f"room {dig(asked, 'descriptor', 'room_id')}"
-                facts = {} if code else {verb: "an answer"} | _contents(body)
-                yield Sighting(room, facts, (asker, verb, encode(asked)))
+                details = {} if code else {verb: "an answer"} | _contents(body)
+                yield Sighting(room, details, (asker, verb, encode(asked)))
 
 
 def _manifest(manifest: object) -> Json:
@@ -135,18 +135,18 @@ def _money(cost: object) -> Json | None:
 
 
 def _record(record: Any) -> Json:
-    facts = {name: dig(record, name) for name in ("id", "state", "budget", *_SET_ONCE)}
-    facts["reported_spend"] = _money(dig(record, "reported_spend"))
-    facts["last update"] = dig([None, *list_in(dig(record, "history"))][-1], "id")
-    facts["origin"] = dig(record, "origin", "request_id")
+    details = {name: dig(record, name) for name in ("id", "state", "budget", *_SET_ONCE)}
+    details["reported_spend"] = _money(dig(record, "reported_spend"))
+    details["last update"] = dig([None, *list_in(dig(record, "history"))][-1], "id")
+    details["origin"] = dig(record, "origin", "request_id")
     artifacts = enumerate(list_in(dig(record, "artifacts")), 1)
-    return facts | {f"artifact {number}": it for number, it in artifacts}
+    return details | {f"artifact {number}": it for number, it in artifacts}
 
 
 def _task(task: Any) -> Json:
-    facts = {"id": dig(task, "id"), "state": objects.state_of(task)}
-    facts |= {f"artifact {dig(it, 'artifactId')}": True for it in list_in(dig(task, "artifacts"))}
-    return facts | _metadata(task)
+    details = {"id": dig(task, "id"), "state": objects.state_of(task)}
+    details |= {f"artifact {dig(it, 'artifactId')}": True for it in list_in(dig(task, "artifacts"))}
+    return details | _metadata(task)
 
 
 def _metadata(holder: object) -> Json:
@@ -164,11 +164,11 @@ def _change(thing: str, change: Json) -> Write:
 
 
 def _contents(body: object) -> Json:
-    facts = {"last_seq": dig(body, "record", "last_seq")}
+    details = {"last_seq": dig(body, "record", "last_seq")}
     for it in list_in(dig(body, "drive", "artifacts")):
-        facts[f"file {dig(it, 'ref')}"] = dig(it, "digest")
+        details[f"file {dig(it, 'ref')}"] = dig(it, "digest")
     for it in list_in(dig(body, "notes")):
-        facts[f"note by {dig(it, 'by')} on {dig(it, 'digest')}"] = True
+        details[f"note by {dig(it, 'by')} on {dig(it, 'digest')}"] = True
     for it in list_in(dig(body, "items")):
-        facts[f"item {dig(it, 'item_id')}"] = "done" if dig(it, "state") == "done" else "listed"
-    return facts
+        details[f"item {dig(it, 'item_id')}"] = "done" if dig(it, "state") == "done" else "listed"
+    return details

@@ -15,14 +15,14 @@ _CONSUMER = "audit_witness"
 _LONGEST_UNAUDITED = 1800
 
 
-async def will_object(ctx: Context, facts: Json, age: float) -> bool:
-    """`facts["unaudited"]` has the witness's agents, until the audit is seen to have them."""
-    if age < _LONGEST_UNAUDITED or not facts.get("unaudited"):
+async def will_object(ctx: Context, details: Json, age: float) -> bool:
+    """`details["unaudited"]` has the witness's agents, until the audit is seen to have them."""
+    if age < _LONGEST_UNAUDITED or not details.get("unaudited"):
         return False
     if "mailboxes" in ctx.target.lacks:
         return False
     link = ctx.links[0] if ctx.links else await ctx.connect("audit")
-    for agent in facts["unaudited"]:
+    for agent in details["unaudited"]:
         verb = f"CONSUMER.INFO.{subjects.mailbox_stream(agent)}.{_CONSUMER}"
         try:
             answer = await jetstream.call(link, verb)
@@ -30,5 +30,5 @@ async def will_object(ctx: Context, facts: Json, age: float) -> bool:
             return True  # Renewing is harmless, and the witness is not about this.
         if jetstream.error_code(answer) == jetstream.CONSUMER_NOT_FOUND:
             return True
-    facts["unaudited"] = []
+    details["unaudited"] = []
     return False

@@ -58,19 +58,19 @@ async def next_of(
     raise Silence(f"{stream} counts a waiting message, and does not hand it over", "broker")
 
 
-def was_pushed_out(ctx: Context, stream: Json, facts: Json) -> bool:
+def was_pushed_out(ctx: Context, stream: Json, details: Json) -> bool:
     """Whether the witness, message number `seq`, has made way for later ones under the `bounds`
     that its stream had when it was planted.
 
     True if the stream is exactly as full as those allow, which shows that nothing else went.
     Raises Lapsed if they may explain its absence and nothing more can be shown."""
-    now, seq = limits.of_stream(stream), number_in({"seq": 1} | facts, "seq")
-    then = facts.get("bounds", now)
+    now, seq = limits.of_stream(stream), number_in({"seq": 1} | details, "seq")
+    then = details.get("bounds", now)
     first, last, held, size = (
         number_in(stream, "state", it) for it in ("first_seq", "last_seq", "messages", "bytes")
     )
     # A stream that fills up after a loss does not excuse it.
-    if first <= seq or (later := last - seq) <= 0 or facts.get("was_lost"):
+    if first <= seq or (later := last - seq) <= 0 or details.get("was_lost"):
         return False
 
     def standing(name: str) -> float:
@@ -96,7 +96,7 @@ def was_pushed_out(ctx: Context, stream: Json, facts: Json) -> bool:
     return False
 
 
-def is_gone(stream: Json, facts: Json) -> bool:
+def is_gone(stream: Json, details: Json) -> bool:
     """Whether the stream's own numbers say that it no longer has message number `seq`."""
     first, held = (number_in(stream, "state", it) for it in ("first_seq", "messages"))
-    return not held or first > facts.get("seq", first)
+    return not held or first > details.get("seq", first)

@@ -36,17 +36,17 @@ async def plant(ctx: Context) -> Json:
     return {"key": witness.sealed(ctx, agent), "manifest": stored}
 
 
-async def verify(ctx: Context, facts: Json) -> Findings:
-    agent = await ctx.client("witness", witness.unsealed(ctx, facts))
+async def verify(ctx: Context, details: Json) -> Findings:
+    agent = await ctx.client("witness", witness.unsealed(ctx, details))
     if (stored := await stored_manifest(agent)) is None:
         return {rules.REGISTRATION_LASTS: Loss("its manifest", "no such agent")}
-    answer = await agent.discover(agent_ids=[agent.id], owner=facts["manifest"].get("owner"))
+    answer = await agent.discover(agent_ids=[agent.id], owner=details["manifest"].get("owner"))
     listed = witness.payload_of(answer, "discovery", "registry").get("agents")
     found = isinstance(listed, list) and agent.id in [dig(it, "id") for it in listed]
     unlisted = Loss("the agent", "a listing without it", confirmed=False)
     return {
         rules.REGISTRATION_LASTS: None,
-        rules.MANIFEST_LASTS: witness.first_loss(facts["manifest"], stored),
+        rules.MANIFEST_LASTS: witness.first_loss(details["manifest"], stored),
         rules.LISTING_LASTS: None if found else unlisted,
     }
 

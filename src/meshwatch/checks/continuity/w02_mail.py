@@ -35,29 +35,29 @@ async def plant(ctx: Context) -> Json:
     }
 
 
-async def verify(ctx: Context, facts: Json) -> Findings:
-    agent = await ctx.client("witness", witness.unsealed(ctx, facts))
+async def verify(ctx: Context, details: Json) -> Findings:
+    agent = await ctx.client("witness", witness.unsealed(ctx, details))
     if (box := jetstream.described(await mailbox.inspect(agent.link, agent.id))) is None:
         return {rules.MAIL_LASTS: Loss("one message waiting", "no mailbox")}
     limits.note(ctx, "a mailbox's", limits.of_stream(box))
-    seen = None if streams.was_pushed_out(ctx, box, facts) else await flaw_in(agent, box, facts)
+    seen = None if streams.was_pushed_out(ctx, box, details) else await flaw_in(agent, box, details)
     return {
         rules.MAIL_LASTS: Loss("one message waiting", seen) if seen else None,
-        rules.MAILBOX_SETTINGS_LAST: witness.first_loss(facts["settings"], box.get("config")),
+        rules.MAILBOX_SETTINGS_LAST: witness.first_loss(details["settings"], box.get("config")),
     }
 
 
-async def flaw_in(agent: Client, box: Json, facts: Json) -> str | None:
+async def flaw_in(agent: Client, box: Json, details: Json) -> str | None:
     link, stream = agent.link, subjects.mailbox_stream(agent.id)
-    if streams.is_gone(box, facts):
+    if streams.is_gone(box, details):
         return "a mailbox without it"
     made = await jetstream.ensure_consumer(link, stream, _CONSUMER, **streams.CAN_LOOK_AGAIN)
     if (consumer := jetstream.described(made)) is None:
         return "no mailbox"
-    if (found := await streams.next_of(link, stream, consumer, [facts["mail"]])) is None:
+    if (found := await streams.next_of(link, stream, consumer, [details["mail"]])) is None:
         return "a mailbox without it"
-    facts["seq"] = jetstream.sequence_of(found)
-    is_whole = parse_object(found.data) == facts["mail"]
+    details["seq"] = jetstream.sequence_of(found)
+    is_whole = parse_object(found.data) == details["mail"]
     return None if is_whole else "a message that is not as it was signed"
 
 

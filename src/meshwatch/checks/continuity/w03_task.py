@@ -51,9 +51,9 @@ class OpenA2aTask(OpenTask):
         return await self.responder.call(subjects.A2A_GET, {"frame": frame, "id": self.id})
 
 
-def task_of(responder: Client, facts: Json) -> OpenTask:
-    kind = OpenA2aTask if facts["wire"] == V0_4.name else OpenTask
-    return kind(responder, facts["id"], responder.id)
+def task_of(responder: Client, details: Json) -> OpenTask:
+    kind = OpenA2aTask if details["wire"] == V0_4.name else OpenTask
+    return kind(responder, details["id"], responder.id)
 
 
 def record_in(answer: Json) -> Json | None:
@@ -64,8 +64,8 @@ def record_in(answer: Json) -> Json | None:
 
 
 @holding("open-task", lapses_after=7 * 86400)
-async def open_task(access: Access, key: KeyPair, facts: Json) -> None:
-    task = task_of(await access.janitor(key), facts)
+async def open_task(access: Access, key: KeyPair, details: Json) -> None:
+    task = task_of(await access.janitor(key), details)
     answer = await task.ask()
     if not ends_the_window(answer) and record_in(answer):  # Or the update would make a record.
         await task.move(finished=True)
@@ -74,19 +74,19 @@ async def open_task(access: Access, key: KeyPair, facts: Json) -> None:
 
 async def plant(ctx: Context) -> Json:
     responder, planted = await ctx.client("witness", ctx.node("responder")), []
-    for wire in ctx.session.facts.task_wires or [ctx.dialect]:
-        facts = {"wire": wire.name, "id": ctx.unique()}
-        ctx.hold(open_task, responder.key, **facts)
-        await (task := task_of(responder, facts)).move(finished=False)
+    for wire in ctx.session.survey.task_wires or [ctx.dialect]:
+        details = {"wire": wire.name, "id": ctx.unique()}
+        ctx.hold(open_task, responder.key, **details)
+        await (task := task_of(responder, details)).move(finished=False)
         answer = await ctx.eventually("its record", task.ask, lambda it: "error" not in it, looks=4)
-        planted.append(facts | {"record": record_in(answer)})
+        planted.append(details | {"record": record_in(answer)})
     return {"key": witness.sealed(ctx, responder), "tasks": planted}
 
 
-async def verify(ctx: Context, facts: Json) -> Findings:
-    responder = await ctx.client("witness", witness.unsealed(ctx, facts))
+async def verify(ctx: Context, details: Json) -> Findings:
+    responder = await ctx.client("witness", witness.unsealed(ctx, details))
     losses: list[Loss | None] = []
-    for planted in facts["tasks"]:
+    for planted in details["tasks"]:
         answer = await task_of(responder, planted).ask()
         if ends_the_window(answer):
             ctx.remark(f"the task on wire {planted['wire']} is out of reach: that wire is closed")

@@ -21,7 +21,7 @@ from meshwatch.wire.errors import Silence
 async def plant(ctx: Context) -> Json:
     # The value that stands must stay until the new one has been read back.
     standing, topic = WitnessStore(ctx.target).get(ctx.check.id), ctx.stable("topic")
-    if standing and dig(standing.facts, "value", "payload", "topic") == topic:
+    if standing and dig(standing.details, "value", "payload", "topic") == topic:
         topic = ctx.stable("other-topic")
     return await publish(ctx, topic)
 
@@ -44,8 +44,8 @@ async def store_works(ctx: Context, _: Json) -> bool:
     return False
 
 
-async def verify(ctx: Context, facts: Json) -> Findings:
-    reader, value = await ctx.client("reader", ctx.node("reader")), facts["value"]
+async def verify(ctx: Context, details: Json) -> Findings:
+    reader, value = await ctx.client("reader", ctx.node("reader")), details["value"]
     feed = {"agent": value["from"], "topic": value["payload"]["topic"]}
     found = witness.payload_of(await reader.call(subjects.FEED_GET, feed), "the lookup", "feeds")
     if found.get("found") is True and found.get("envelope") == value:

@@ -56,13 +56,15 @@ async def plant(ctx: Context) -> Json:
     return {"stream": stream, "name": name, **messages, "bounds": bounds, "lasts": lasts}
 
 
-async def verify(ctx: Context, facts: Json) -> Findings:
-    rule = rules.READER_PLACE_LASTS if facts["stream"] == EVENTS else rules.MAIL_READER_PLACE_LASTS
-    return {rule: await loss_of_place(ctx, facts)}
+async def verify(ctx: Context, details: Json) -> Findings:
+    rule = (
+        rules.READER_PLACE_LASTS if details["stream"] == EVENTS else rules.MAIL_READER_PLACE_LASTS
+    )
+    return {rule: await loss_of_place(ctx, details)}
 
 
-async def loss_of_place(ctx: Context, facts: Json) -> Loss | None:
-    link, stream, name = await ctx.connect("reader"), facts["stream"], facts["name"]
+async def loss_of_place(ctx: Context, details: Json) -> Loss | None:
+    link, stream, name = await ctx.connect("reader"), details["stream"], details["name"]
     holder, consumer = [
         jetstream.described(await jetstream.call(link, verb))
         for verb in (f"STREAM.INFO.{stream}", f"CONSUMER.INFO.{stream}.{name}")
@@ -70,24 +72,26 @@ async def loss_of_place(ctx: Context, facts: Json) -> Loss | None:
     if holder is None or consumer is None:
         return Loss("the reader's consumer", "no such consumer")
     limits.note(ctx, "a durable reader's", limits.of_consumer(consumer))
-    if "seq" in facts and streams.was_pushed_out(ctx, holder, facts):
+    if "seq" in details and streams.was_pushed_out(ctx, holder, details):
         if number_in(consumer, "delivered", "consumer_seq") > 1:
             return None
         return Loss("a reader that has read", "a new one", not jetstream.is_blank(consumer))
-    if streams.is_gone(holder, facts):
+    if streams.is_gone(holder, details):
         return Loss("its unread message", "nothing")
-    ours = [facts["read"], facts["unread"]]
+    ours = [details["read"], details["unread"]]
     if (found := await streams.next_of(link, stream, consumer, ours)) is None:
         return Loss("its unread message", "nothing")
-    if (message := parse_object(found.data)) == facts["unread"]:
-        facts["seq"] = jetstream.sequence_of(found)
+    if (message := parse_object(found.data)) == details["unread"]:
+        details["seq"] = jetstream.sequence_of(found)
         return None
-    seen = "the message that it had already read" if message == facts["read"] else "another message"
+    seen = (
+        "the message that it had already read" if message == details["read"] else "another message"
+    )
     return Loss("its unread message", seen)
 
 
-def summary(ctx: Context, facts: Json, usual: str) -> str:
-    if facts["stream"] == EVENTS:
+def summary(ctx: Context, details: Json, usual: str) -> str:
+    if details["stream"] == EVENTS:
         ctx.untested(rules.MAIL_READER_PLACE_LASTS, f"the reader is on {EVENTS}")
         return usual
     ctx.untested(rules.READER_PLACE_LASTS, f"our credential has no grant on {EVENTS}")

@@ -55,21 +55,21 @@ async def plant(ctx: Context) -> Json:
         return new
 
     member = await admitted()
-    facts: Json = {"key": witness.sealed(ctx, member), "descriptor": descriptor}
+    details: Json = {"key": witness.sealed(ctx, member), "descriptor": descriptor}
     if not ctx.session.exemption(rules.ROOM_RECORD_LASTS):
         contents = await room_contents.fill(ctx, author := await admitted(), descriptor)
-        facts["contents"] = contents | {"key": witness.sealed(ctx, author)}
+        details["contents"] = contents | {"key": witness.sealed(ctx, author)}
         stated = await room_contents.stated_limits(ctx, member, descriptor) or stated
-    return facts | {"lasts": limits.of_service(stated).get("idle_expiry")}
+    return details | {"lasts": limits.of_service(stated).get("idle_expiry")}
 
 
-async def verify(ctx: Context, facts: Json) -> Findings:
-    member = await ctx.client("member", witness.unsealed(ctx, facts))
+async def verify(ctx: Context, details: Json) -> Findings:
+    member = await ctx.client("member", witness.unsealed(ctx, details))
     stranger = Client(member.link, ctx.node("stranger"), ctx.dialect)
 
     async def refusal(caller: Client) -> str | None:
         answer = await caller.call(
-            subjects.rooms("credential"), {"descriptor": facts["descriptor"]}
+            subjects.rooms("credential"), {"descriptor": details["descriptor"]}
         )
         if (code := error_code(answer)) not in ("NOT_FOUND", "UNAUTHORIZED"):
             witness.payload_of(answer, "asking to enter", "rooms")
@@ -80,15 +80,15 @@ async def verify(ctx: Context, facts: Json) -> Findings:
         return {rules.ROOM_LASTS: Loss("the room with its member", refused)}
     opened = None if await refusal(stranger) else Loss("a closed room", "a stranger let in")
     findings = {rules.ROOM_LASTS: opened}
-    if "contents" in facts:
-        await room_contents.stated_limits(ctx, member, facts["descriptor"])
-        author = Client(member.link, witness.unsealed(ctx, facts["contents"]), ctx.dialect)
-        findings |= await room_contents.verify(author, facts["descriptor"], facts["contents"])
+    if "contents" in details:
+        await room_contents.stated_limits(ctx, member, details["descriptor"])
+        author = Client(member.link, witness.unsealed(ctx, details["contents"]), ctx.dialect)
+        findings |= await room_contents.verify(author, details["descriptor"], details["contents"])
     return findings
 
 
-def summary(ctx: Context, facts: Json, usual: str) -> str:
-    if "contents" in facts:
+def summary(ctx: Context, details: Json, usual: str) -> str:
+    if "contents" in details:
         return usual
     for rule in filter(ctx.applies, room_contents.RULES):
         ctx.untested(rule, "the room was planted empty")

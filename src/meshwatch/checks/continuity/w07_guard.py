@@ -41,10 +41,10 @@ async def plant(ctx: Context) -> Json:
     return {"agent": agent.id, "key": witness.sealed(ctx, agent)}
 
 
-async def verify(ctx: Context, facts: Json) -> Findings:
+async def verify(ctx: Context, details: Json) -> Findings:
     turn = int(time.time() / _STRANGER_SECONDS) % _STRANGERS
     stranger = await ctx.client("stranger", ctx.session.keyring.derive(f"stranger-{turn}"))
-    link, agent = stranger.link, facts["agent"]
+    link, agent = stranger.link, details["agent"]
     box = jetstream.described(await mailbox.inspect(link, agent))
     captured = dig(box, "config", "subjects") or []
     if any(subjects.covers(str(it), subjects.inbox(agent)) for it in captured):
@@ -52,11 +52,11 @@ async def verify(ctx: Context, facts: Json) -> Findings:
     reply = link.new_inbox()
     heard = await link.subscribe(reply, subjects.guarded_inbox(agent))
     try:
-        if "key" in facts and (passed := await send_events(ctx, stranger, heard, facts)):
-            facts["last_mail"] = newest(box or {}) + len(passed)
+        if "key" in details and (passed := await send_events(ctx, stranger, heard, details)):
+            details["last_mail"] = newest(box or {}) + len(passed)
             let_in = Loss("a stranger kept out", "its event passed on")
             return {rules.GUARD_LASTS: let_in if stranger.id in passed else None}
-        is_others = newest(box or {}) > facts.get("last_mail", 0)
+        is_others = newest(box or {}) > details.get("last_mail", 0)
         arrived = parse_instant(dig(box, "state", "last_ts")) if is_others else None
         return {rules.GUARD_LASTS: await send_request(ctx, stranger, agent, heard, reply, arrived)}
     finally:
@@ -64,10 +64,10 @@ async def verify(ctx: Context, facts: Json) -> Findings:
 
 
 async def send_events(
-    ctx: Context, stranger: Client, heard: Subscription, facts: Json
+    ctx: Context, stranger: Client, heard: Subscription, details: Json
 ) -> list[str]:
     """Whose events the guard passed on. The agent's own is the sentinel for the stranger's."""
-    agent = Client(stranger.link, witness.unsealed(ctx, facts), ctx.dialect)
+    agent = Client(stranger.link, witness.unsealed(ctx, details), ctx.dialect)
     events = [it.build("emit", {"witness": "guard"}, to=agent.id) for it in (stranger, agent)]
     for event in events:
         await stranger.publish(subjects.inbox(agent.id), event)

@@ -26,11 +26,11 @@ _NAME = "artifact-witness"
 
 
 @holding("witness-artifact", lapses_after=14 * 86400)
-async def stored_artifact(access: Access, key: KeyPair, facts: Json) -> None:
+async def stored_artifact(access: Access, key: KeyPair, details: Json) -> None:
     """The key's registration is journalled before this, and so is removed after it."""
     owner = await access.janitor(key)
     await owner.register(manifest(owner.id, key, f"meshwatch-{_NAME}", access.dialect))
-    if error_code(answer := await ask_store(owner, "remove", ref=facts["ref"])) not in _GONE:
+    if error_code(answer := await ask_store(owner, "remove", ref=details["ref"])) not in _GONE:
         witness.payload_of(answer, "removing the artifact", "artifacts")
 
 
@@ -46,14 +46,14 @@ async def plant(ctx: Context) -> Json:
     return {"artifact": given | described, "lasts": lifetime(stat)}
 
 
-async def verify(ctx: Context, facts: Json) -> Findings:
-    reader, ref = await ctx.client("reader", ctx.node("reader")), facts["artifact"]["ref"]
+async def verify(ctx: Context, details: Json) -> Findings:
+    reader, ref = await ctx.client("reader", ctx.node("reader")), details["artifact"]["ref"]
     if (code := error_code(fetched := await ask_store(reader, "fetch", ref=ref))) in _GONE:
         return {rules.ARTIFACT_LASTS: Loss("the artifact", code)}
     found = witness.payload_of(fetched, "fetching", "artifacts")
     witness.payload_of(stat := await ask_store(reader, "stat", ref=ref), "stat", "artifacts")
     limits.note(ctx, "an artifact's", {"lifetime": lifetime(stat)})
-    return {rules.ARTIFACT_LASTS: witness.first_loss(facts["artifact"], found)}
+    return {rules.ARTIFACT_LASTS: witness.first_loss(details["artifact"], found)}
 
 
 def lifetime(stat: Json) -> float:

@@ -35,9 +35,9 @@ async def plant(ctx: Context) -> Json:
     return {"served": served}
 
 
-async def verify(ctx: Context, facts: Json) -> Findings:
+async def verify(ctx: Context, details: Json) -> Findings:
     reader = await ctx.client("reader", ctx.node("reader"))
-    for subject, stored in facts["served"].items():
+    for subject, stored in details["served"].items():
         answer, (member,) = await reader.call(subject, {}), stored
         if error_code(answer) in ("AGENT_UNAVAILABLE", "NOT_FOUND"):
             return {rules.DOCUMENTS_LAST: Loss(f"the stored {member}", "none")}

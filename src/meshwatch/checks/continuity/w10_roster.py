@@ -28,22 +28,22 @@ async def plant(ctx: Context) -> Json:
         "entries": [blocked],
         "updated_at": _DATED,
     }
-    facts = {"roster": sign_roster(unsigned, owner)}
-    if any((await verify(ctx, facts)).values()):
-        demand_success(await ctx.http.request("PUT", address(ctx, facts), facts["roster"]))
-    return facts
+    details = {"roster": sign_roster(unsigned, owner)}
+    if any((await verify(ctx, details)).values()):
+        demand_success(await ctx.http.request("PUT", address(ctx, details), details["roster"]))
+    return details
 
 
-async def verify(ctx: Context, facts: Json) -> Findings:
-    response = await ctx.http.get(address(ctx, facts))
+async def verify(ctx: Context, details: Json) -> Findings:
+    response = await ctx.http.get(address(ctx, details))
     if response.status == 404:
         return {rules.ROSTER_LASTS: Loss("the stored roster", "none")}
     demand_success(response)
-    return {rules.ROSTER_LASTS: witness.first_loss(facts["roster"], response.json)}
+    return {rules.ROSTER_LASTS: witness.first_loss(details["roster"], response.json)}
 
 
-def address(ctx: Context, facts: Json) -> str:
-    return f"{ctx.api}{doors.ROSTERS}/{facts['roster']['owner_key']}"
+def address(ctx: Context, details: Json) -> str:
+    return f"{ctx.api}{doors.ROSTERS}/{details['roster']['owner_key']}"
 
 
 def demand_success(response: Response) -> None:

@@ -30,14 +30,14 @@ async def plant(ctx: Context) -> Json:
     return {}
 
 
-async def verify(ctx: Context, facts: Json) -> Findings:
+async def verify(ctx: Context, details: Json) -> Findings:
     if ctx.limits:  # It is being renewed, and has just read them.
         return {}
     agent = await witness.register(ctx, "limits", for_mail=True, own_node=True)
     registration = ctx.held[-1]
     limits.note(ctx, "the broker's", {"max_payload": agent.link.server.max_payload})
     if "mailboxes" not in ctx.target.lacks:
-        await read_new_mailbox(ctx, agent, was_read=bool(facts))
+        await read_new_mailbox(ctx, agent, was_read=bool(details))
     await read_account(ctx, agent.link)
     await read_streams(ctx, agent.link)
     await read_artifact_quota(ctx, agent)
@@ -47,7 +47,7 @@ async def verify(ctx: Context, facts: Json) -> Findings:
     return {}
 
 
-def summary(ctx: Context, facts: Json, usual: str) -> str:
+def summary(ctx: Context, details: Json, usual: str) -> str:
     read = counted(len(ctx.limits), "limit")
     ctx.expect("the mesh's limits can be read", bool(ctx.limits), expected="some", seen=read)
     return f"{read} read, for a rollout to compare"

@@ -71,11 +71,11 @@ class Unplantable(Missing):
 
 Findings = dict[Rule, Loss | None]
 Plant = Callable[[Context], Awaitable[Json]]
-"""Gives the facts for `verify`. Among them, `lasts` is the seconds for which the mesh says it
+"""Gives the details for `verify`. Among them, `lasts` is the seconds for which the mesh says it
 keeps the thing. It raises Unplantable or a WireError if it cannot plant."""
 Verify = Callable[[Context, Json], Awaitable[Findings]]
 """Raises a WireError unless the mesh has clearly said what it holds, or Lapsed. A member that it
-sets in the facts is kept for the next time."""
+sets in the details is kept for the next time."""
 Control = Callable[[Context, Json], Awaitable[bool]]
 """Whether the store is shown to be ready, so that what it lacks from now on is lost."""
 Summary = Callable[[Context, Json, str], str]
@@ -167,7 +167,7 @@ def granted(*wanted: str) -> needs.Need:
     return replace(need, verify=verify)
 
 
-async def door_answers(ctx: Context, facts: Json) -> bool:
+async def door_answers(ctx: Context, details: Json) -> bool:
     """A control. The server opens its HTTP door last, once every service has loaded its store."""
     with suppress(WireError, Missing):
         response = await ctx.http.get(f"{ctx.api}{doors.CAPABILITIES}")
@@ -203,8 +203,8 @@ def sealed(ctx: Context, client: Client) -> str:
     return ctx.session.keyring.seal(client.key)
 
 
-def unsealed(ctx: Context, facts: Json) -> KeyPair:
-    if (key := ctx.session.keyring.unseal(str(facts.get("key")))) is None:
+def unsealed(ctx: Context, details: Json) -> KeyPair:
+    if (key := ctx.session.keyring.unseal(str(details.get("key")))) is None:
         raise Lapsed("this machine's master key has changed since it was planted")
     return key
 
@@ -222,13 +222,13 @@ def first_loss(before: object, after: object) -> Loss | None:
     return next((Loss(*in_words(misfit)) for misfit in misfits(after, before)), None)
 
 
-async def until_it_reads_back(ctx: Context, verify: Verify, facts: Json) -> Findings:
+async def until_it_reads_back(ctx: Context, verify: Verify, details: Json) -> Findings:
     """For what has just been stored. Raises a Silence if it does not."""
     findings: Findings = {}
 
     async def flaws() -> list[str]:
         nonlocal findings
-        findings = await verify(ctx, facts)
+        findings = await verify(ctx, details)
         return [brief(loss.seen) for loss in findings.values() if loss]
 
     await ctx.eventually("it to read back", flaws, lambda it: not it, looks=5)
@@ -244,25 +244,25 @@ async def _tend(ctx: Context, store: WitnessStore, witness: _Witness) -> str:
     async def plant_anew(why_not: str) -> str:
         if not may_plant():
             raise Unplantable(why_not, _MARK_AGAIN)
-        facts, findings = await _plant(ctx, store, witness)
-        return _conclude(ctx, witness, facts, findings, "planted now, and it reads back")
+        details, findings = await _plant(ctx, store, witness)
+        return _conclude(ctx, witness, details, findings, "planted now, and it reads back")
 
     if planted is None:
         return await plant_anew("it has not been planted")
-    facts = dict(planted.facts)
+    details = dict(planted.details)
     try:
-        findings = await _read_back(ctx, witness, facts, known_lost=planted.lost)
+        findings = await _read_back(ctx, witness, details, known_lost=planted.lost)
         if any(findings.values()) and time.time() > planted.until and not planted.lost:
             raise Lapsed("it is gone, and was too old to count on")
     except Lapsed as lapse:
         return await plant_anew(str(lapse))
     if lost := any(findings.values()):
-        facts["was_lost"] = True
-    is_due = may_plant() and not lost and await _is_due(ctx, planted, facts)
-    if (now := replace(planted, facts=facts, lost=lost)) != planted == store.get(id):
+        details["was_lost"] = True
+    is_due = may_plant() and not lost and await _is_due(ctx, planted, details)
+    if (now := replace(planted, details=details, lost=lost)) != planted == store.get(id):
         store.put(id, now)
     usual = f"it is as it was planted at {clock_time(planted.at)}"
-    held = _conclude(ctx, witness, facts, findings, usual)
+    held = _conclude(ctx, witness, details, findings, usual)
     if is_due:
         try:
             await _plant(ctx, store, witness)
@@ -271,21 +271,21 @@ async def _tend(ctx: Context, store: WitnessStore, witness: _Witness) -> str:
     return held
 
 
-async def _is_due(ctx: Context, planted: Planted, facts: Json) -> bool:
+async def _is_due(ctx: Context, planted: Planted, details: Json) -> bool:
     """Whether to renew it. Under a tighter limit it would go sooner than it has on record."""
     age = time.time() - planted.at
     return (
         age > _RENEWED_AT * (planted.until - planted.at)
-        or bool(tightened(facts.get("limits", {}), ctx.limits))
-        or await audit.will_object(ctx, facts, age)
+        or bool(tightened(details.get("limits", {}), ctx.limits))
+        or await audit.will_object(ctx, details, age)
     )
 
 
 async def _plant(ctx: Context, store: WitnessStore, witness: _Witness) -> tuple[Json, Findings]:
     began, keyring = time.time(), ctx.session.keyring
     try:
-        facts = await witness.plant(ctx)
-        findings = await until_it_reads_back(ctx, witness.verify, facts)
+        details = await witness.plant(ctx)
+        findings = await until_it_reads_back(ctx, witness.verify, details)
     except Absent:
         raise
     except Unplantable as error:
@@ -307,28 +307,32 @@ async def _plant(ctx: Context, store: WitnessStore, witness: _Witness) -> tuple[
         raise Unplantable(why, "get more with `meshwatch enroll --keys 32`")
     for agent in agents:
         keyring.reserve(agent, began + 2 * LIFE_SECONDS)
-    facts |= {"limits": dict(ctx.limits), "unaudited": agents}
-    life = min(LIFE_SECONDS, 0.8 * (facts.get("lasts") or 2 * LIFE_SECONDS))
-    store.adopt(ctx.check.id, Planted(facts, began, began + life), entries)
-    return facts, findings
+    details |= {"limits": dict(ctx.limits), "unaudited": agents}
+    life = min(LIFE_SECONDS, 0.8 * (details.get("lasts") or 2 * LIFE_SECONDS))
+    store.adopt(ctx.check.id, Planted(details, began, began + life), entries)
+    return details, findings
 
 
-async def _read_back(ctx: Context, witness: _Witness, facts: Json, *, known_lost: bool) -> Findings:
-    findings, is_ready = await witness.verify(ctx, facts), witness.control is None
+async def _read_back(
+    ctx: Context, witness: _Witness, details: Json, *, known_lost: bool
+) -> Findings:
+    findings, is_ready = await witness.verify(ctx, details), witness.control is None
     for share in (0,) if known_lost else _LOOK_AGAIN_AFTER:
         if not any(findings.values()):
             break
         await ctx.grace(share * ctx.tap.patience, "another look")
         # Only a look that follows its control counts.
-        is_ready = witness.control is None or await witness.control(ctx, facts)
-        findings = await witness.verify(ctx, facts)
+        is_ready = witness.control is None or await witness.control(ctx, details)
+        findings = await witness.verify(ctx, details)
     if is_ready:
         return findings
     return {rule: loss and replace(loss, confirmed=False) for rule, loss in findings.items()}
 
 
-def _conclude(ctx: Context, witness: _Witness, facts: Json, findings: Findings, usual: str) -> str:
-    held = witness.summary(ctx, facts, usual) if witness.summary else usual
+def _conclude(
+    ctx: Context, witness: _Witness, details: Json, findings: Findings, usual: str
+) -> str:
+    held = witness.summary(ctx, details, usual) if witness.summary else usual
     for rule, loss in findings.items():
         if loss is None:
             ctx.expect(rule, True, expected="as planted", seen="as planted")

@@ -19,11 +19,11 @@ from meshwatch.wire.errors import NoResponders
 
 
 @holding("follow", lapses_after=7 * 86400)
-async def followed_stream(access: Access, key: KeyPair, facts: Json) -> None:
+async def followed_stream(access: Access, key: KeyPair, details: Json) -> None:
     """End the stream, and follow it once more: after a restart nothing reads its consumer."""
     janitor = await access.janitor(key)
-    await janitor.publish(subjects.task_stream(facts["taskId"]), facts["final"])
-    await janitor.call(subjects.A2A_FOLLOW, {name: facts[name] for name in ("frame", "taskId")})
+    await janitor.publish(subjects.task_stream(details["taskId"]), details["final"])
+    await janitor.call(subjects.A2A_FOLLOW, {name: details[name] for name in ("frame", "taskId")})
 
 
 async def expect_follows(ctx: Context, task: A2aTask) -> None:

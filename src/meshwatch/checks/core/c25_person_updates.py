@@ -29,8 +29,8 @@ _MARKS = (("person", "completed"), ("editor", "failed"), (7, "auth_required"), (
 
 
 def _knows_audiences(session: Session) -> None:
-    said = session.facts.specification or "0"
-    if session.facts.parts.get(A2A_TASKS) is False and predates(said, "0.9"):
+    said = session.survey.specification or "0"
+    if session.survey.parts.get(A2A_TASKS) is False and predates(said, "0.9"):
         raise Missing("the mesh shows no sign of keeping specification 0.9, which brought this")
 
 

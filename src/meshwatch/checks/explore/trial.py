@@ -82,7 +82,7 @@ class TrialRunner:
             # On a mesh that lags, asking too early would only spend calls.
             await self._ctx.pause_until(self._written + self._lag, "a write to show")
             self._lag *= _LAG_DECAY
-        trial.objection = orders.take(await self._ask(step, trial, orders))
+        trial.objection = orders.judge(await self._ask(step, trial, orders))
         began, pause, waited = self._now(), _FIRST_PAUSE, 0.0
         if not only_reads:
             self._written = began
@@ -94,7 +94,7 @@ class TrialRunner:
             waited = min(max(pause, self._now() - began), patience)
             await self._ctx.pause_until(began + waited, "a write to show")
             pause, lag = pause * _PAUSE_GROWTH, self._now() - self._written
-            trial.objection = orders.take(
+            trial.objection = orders.judge(
                 await self._ask(tuple(it.call for it in behind), trial, orders)
             )
             self._lag = self._lag if orders.behind() else min(lag, patience)

@@ -49,9 +49,9 @@ async def _in_batches(act: Callable[[int], Awaitable[object]], numbers: range) -
 
 
 @holding("crowd", lapses_after=30 * 86400)
-async def crowd(access: Access, node: KeyPair, facts: Json) -> None:
+async def crowd(access: Access, node: KeyPair, details: Json) -> None:
     await _in_batches(
-        lambda it: registration.undo(access, _member(node, it), {}), range(facts["count"])
+        lambda it: registration.undo(access, _member(node, it), {}), range(details["count"])
     )
 
 

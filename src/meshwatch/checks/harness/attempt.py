@@ -203,6 +203,6 @@ def _builds(context: Context) -> dict[str, str]:
     if versions := sorted({link.server.version for link in context.links}):
         builds[UnderTest.BROKER.value] = f"nats-server {', '.join(versions)}"
     if context.check.under_test is UnderTest.SERVICE and context.tap.messages:
-        facts = context.session.facts
-        builds[UnderTest.SERVICE.value] = facts.release or f"wire {facts.dialect.name}"
+        survey = context.session.survey
+        builds[UnderTest.SERVICE.value] = survey.release or f"wire {survey.dialect.name}"
     return builds | context.builds

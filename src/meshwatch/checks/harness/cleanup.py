@@ -43,7 +43,7 @@ async def undo(access: Access, entries: Iterable[Entry]) -> Cleaned:
         for entry, key in things:
             what = f"{entry.kind} of {key.public[:8]}…"
             try:
-                await HOLDINGS[entry.kind].undo(access, key, entry.facts)
+                await HOLDINGS[entry.kind].undo(access, key, entry.details)
             except (WireError, Missing, Unusable, OSError) as error:
                 cleaned.failed.append(f"{what}: {error}")
                 cleaned.throttled += [error] if isinstance(error, Throttled) else []

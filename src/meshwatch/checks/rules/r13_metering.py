@@ -37,7 +37,7 @@ class Meters:
         self._batches: list[Json] = []
         self._heard_any = False
 
-    def hear(self, delivery: Delivery) -> None:
+    def on_delivery(self, delivery: Delivery) -> None:
         self._heard_any = True
         if any(key.encode() in delivery.data for key in self._parties.values()):
             self._ctx.tap.record("in", "nats", self._link.label, delivery.subject, delivery.data)
@@ -114,7 +114,7 @@ async def metering(ctx: Context) -> str:
     consumer = await ctx.client("parties")
     provider = Client(consumer.link, ctx.identity(), ctx.dialect, "provider")
     meters = Meters(ctx, consumer, provider)
-    await consumer.link.subscribe(USAGE, callback=meters.hear, tapped=False)
+    await consumer.link.subscribe(USAGE, callback=meters.on_delivery, tapped=False)
 
     def request() -> Json:
         return consumer.build_request(provider.id, OFFERING, {})

@@ -19,9 +19,9 @@ PREFIX = "meshwatch-adapter-"
 
 
 @holding("adapter-folder", lapses_after=365 * 86400)
-async def adapter_folder(access: Access, key: KeyPair, facts: Json) -> None:
+async def adapter_folder(access: Access, key: KeyPair, details: Json) -> None:
     """For a power cut, which ends the folder's watcher too."""
-    folder = Path(str(facts.get("path")))
+    folder = Path(str(details.get("path")))
     if folder.name.startswith(PREFIX):
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -159,7 +159,7 @@ class AdapterUnderTest:
 
     async def _listen(self, arguments: Sequence[str]) -> None:
         """Never returns: it is cancelled, or raises why it ended."""
-        await self._built_in(PART, lambda line: self._heard(f"{line}\n")).run(arguments)
+        await self._built_in(PART, lambda line: self._on_output(f"{line}\n")).run(arguments)
 
     async def _run(self, arguments: Sequence[str]) -> outside.Finished:
         self._record("out", arguments[0], shlex.join(arguments))
@@ -176,7 +176,7 @@ class AdapterUnderTest:
         ctx = self._ctx
         return Adapter(self.folder, say, lambda key: ctx.client(label, key), ctx.node())
 
-    def _heard(self, text: str) -> None:
+    def _on_output(self, text: str) -> None:
         self._log += text
         if len(self._log) > outside.MAX_OUTPUT_BYTES:
             raise Flooded(f"the adapter printed more than {outside.MAX_OUTPUT_BYTES} bytes", PART)
@@ -234,7 +234,7 @@ class OutsideAdapter(AdapterUnderTest):
 
     async def _read(self, stream: asyncio.StreamReader | None) -> None:
         while stream and (data := await stream.read(65536)):
-            self._heard(data.decode(errors="replace"))
+            self._on_output(data.decode(errors="replace"))
 
 
 @asynccontextmanager

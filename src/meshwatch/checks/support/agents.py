@@ -31,7 +31,7 @@ OVERTAKING_SECONDS = 0.25
 
 
 @holding("guard", lapses_after=30 * 86400)
-async def guard(access: Access, key: KeyPair, facts: Json) -> None:
+async def guard(access: Access, key: KeyPair, details: Json) -> None:
     """A guard outlives its agent's registration, and a mesh has room for only so many."""
     answer = await (await access.janitor(key)).call(subjects.UNGUARD, {})
     if "error" in answer:

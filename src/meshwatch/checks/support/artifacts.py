@@ -29,9 +29,9 @@ async def ask_store(client: Client, verb: str, **payload: Any) -> Json:
 
 
 @holding("artifact", lapses_after=90 * 86400)
-async def stored_object(access: Access, key: KeyPair, facts: Json) -> None:
+async def stored_object(access: Access, key: KeyPair, details: Json) -> None:
     """The store refuses once the key is deregistered, and the object then lapses by itself."""
-    await ask_store(await access.janitor(key), "remove", ref=facts["ref"])
+    await ask_store(await access.janitor(key), "remove", ref=details["ref"])
 
 
 async def writer(ctx: Context, role: str) -> Client:

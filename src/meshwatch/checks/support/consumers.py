@@ -19,8 +19,8 @@ EVENTS_GRANTS = [
 
 
 @holding("event-consumer", lapses_after=365 * 86400)
-async def event_consumer(access: Access, key: KeyPair, facts: Json) -> None:
+async def event_consumer(access: Access, key: KeyPair, details: Json) -> None:
     link = (await access.janitor(key)).link
-    answer = await jetstream.call(link, f"CONSUMER.DELETE.{EVENTS}.{facts.get('name')}")
+    answer = await jetstream.call(link, f"CONSUMER.DELETE.{EVENTS}.{details.get('name')}")
     if "error" in answer and jetstream.error_code(answer) not in jetstream.NOT_FOUND:
         raise BadAnswer(f"deleting the consumer was refused: {brief(answer['error'])}", "events")

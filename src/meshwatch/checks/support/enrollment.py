@@ -18,7 +18,7 @@ from meshwatch.wire.errors import Silence
 
 def offers(kind: str) -> list[needs.Need]:
     def verify(session: Session) -> None:
-        if session.facts.parts.get(f"enroll:{kind}") is False:
+        if session.survey.parts.get(f"enroll:{kind}") is False:
             raise _not_offered(kind)
 
     return [needs.API, needs.CURRENT_WIRE, needs.Need(f"enrollment by {kind}", verify)]
@@ -27,7 +27,7 @@ def offers(kind: str) -> list[needs.Need]:
 async def _demand_offered(ctx: Context, kind: str) -> None:
     """Most meshes lack the part, so it counts only where the mesh names it. But a door that did
     not answer the survey may be down, and that is no skip."""
-    if ctx.session.facts.parts.get(f"enroll:{kind}") is None:
+    if ctx.session.survey.parts.get(f"enroll:{kind}") is None:
         answer = await ctx.http.get(ctx.api + doors.CAPABILITIES)
         if answer.status >= 500:
             raise Silence(f"the mesh's capabilities were answered with {answer}", "door")

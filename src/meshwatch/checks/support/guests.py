@@ -29,7 +29,7 @@ _NO_SANDBOX = "the mesh has no sandbox: its guest endpoint answers 404 or 410"
 def _sandbox(session: Session) -> None:
     if "sandbox" in session.target.lacks:
         needs.part("sandbox").verify(session)
-    if session.facts.parts.get("sandbox") is False and not session.target.sandbox:
+    if session.survey.parts.get("sandbox") is False and not session.target.sandbox:
         raise Missing(_NO_SANDBOX)
 
 
@@ -44,11 +44,11 @@ class Guest:
 
 
 @holding("lease", lapses_after=_IDLE_SECONDS)
-async def lease(access: Access, key: KeyPair, facts: Json) -> None:
+async def lease(access: Access, key: KeyPair, details: Json) -> None:
     """The key returns to a shared pool, so once the lease is over it may be someone else's."""
-    if time.time() > facts["until"]:
+    if time.time() > details["until"]:
         return
-    if facts["registered"]:
+    if details["registered"]:
         # Leases are scarce, so a dead registry must not keep this one. It reaps guests itself.
         with suppress(WireError, Missing, Unusable):
             await (await access.janitor(key)).deregister()

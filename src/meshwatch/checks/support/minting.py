@@ -58,7 +58,7 @@ LEAVES_A_RECORD = "one record of an issued credential, which each run replaces"
 
 
 @holding("credential", lapses_after=7 * 86400)
-async def credential(access: Access, key: KeyPair, facts: Json) -> None:
+async def credential(access: Access, key: KeyPair, details: Json) -> None:
     answer = await revoke(access, key.public, key)
     if not answer.ok and answer.status != 404:
         raise BadAnswer(f"revoking was answered with {answer}", "door")

@@ -40,8 +40,8 @@ _ROOM_SECONDS = 3600
 
 
 @holding("room", lapses_after=3 * 86400)
-async def room(access: Access, key: KeyPair, facts: Json) -> None:
-    answer = await (await access.janitor(key)).call(subjects.rooms("reclaim"), facts)
+async def room(access: Access, key: KeyPair, details: Json) -> None:
+    answer = await (await access.janitor(key)).call(subjects.rooms("reclaim"), details)
     if error_code(answer) not in (None, "NOT_FOUND"):
         raise BadAnswer(f"reclaiming was refused: {brief(answer['error'])}", "rooms")
 

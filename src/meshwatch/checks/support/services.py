@@ -51,7 +51,7 @@ def has(ctx: Context, part: str) -> bool:
     """Feeds, files, the list of one's rooms and A2A tasks came after wire 0.2."""
     if part in ("feeds", "rooms", "artifacts", A2A_TASKS) and not ctx.dialect.has_credential_doors:
         return False
-    return part not in ctx.target.lacks and ctx.session.facts.parts.get(part, part != A2A_TASKS)
+    return part not in ctx.target.lacks and ctx.session.survey.parts.get(part, part != A2A_TASKS)
 
 
 def may_ask(ctx: Context, subject: str) -> bool:

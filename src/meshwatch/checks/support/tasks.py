@@ -38,10 +38,10 @@ _SHARED_LOOK_SECONDS = 0.1
 
 
 @holding("task", lapses_after=7 * 86400)
-async def unfinished_task(access: Access, key: KeyPair, facts: Json) -> None:
+async def unfinished_task(access: Access, key: KeyPair, details: Json) -> None:
     """A task that stays open looks like live work. Its ending was signed beforehand."""
     janitor = await access.janitor(key)
-    await janitor.publish(subjects.task_update(facts["id"]), facts["ending"])
+    await janitor.publish(subjects.task_update(details["id"]), details["ending"])
     await janitor.link.barrier()
 
 

@@ -17,7 +17,7 @@ from meshwatch.verdict.decision import Reason, Verdict
 from meshwatch.verdict.fold import Fold
 from meshwatch.verdict.freshness import is_overdue
 from meshwatch.verdict.incidents import Incident
-from meshwatch.verdict.on_record import rank
+from meshwatch.verdict.on_record import precedence
 
 
 class LoopStates:
@@ -33,7 +33,7 @@ class LoopStates:
         self._stored_at = 0.0
         self._ended = False
 
-    def take(self, run: Run, now: float) -> None:
+    def apply(self, run: Run, now: float) -> None:
         """A skip, a known red and a fault of our own say nothing of a part, either way."""
         self._passes.pop(run.check, None)
         self._reds.discard(run.check)
@@ -66,7 +66,7 @@ class LoopStates:
             verdict.decision,
             verdict.kind,
             verdict.reason,
-            rank(verdict),
+            precedence(verdict).value,
             tuple(it.episode for it in incidents),
             tuple(sorted(up - down)),
             tuple(sorted(down)),

@@ -38,7 +38,7 @@ from meshwatch.verdict.alarms import Alarms
 from meshwatch.verdict.decision import STARTING
 from meshwatch.verdict.fold import Fold, Scope
 from meshwatch.verdict.freshness import PULSE_SECONDS
-from meshwatch.verdict.judgement import standing, verdict_of
+from meshwatch.verdict.judgement import gravest_objection, verdict_of
 from meshwatch.verdict.rollout_status import RolloutStatus, rollout_status
 
 State = Expectations | BrokerStates | Landmarks | TimeAway | RolloutOwes | Concern
@@ -107,7 +107,7 @@ class Record:
         self.add(WatchEnded())
         await self._recorder.close()
         if self._handover:
-            await self._handover.finish(standing(self.fold))
+            await self._handover.finish(gravest_objection(self.fold))
 
     @property
     def history(self) -> History:
@@ -154,7 +154,7 @@ class Record:
                     self.fold = self._new_fold()
                     for entry in entries:
                         if entry.number <= last:
-                            self.fold.take(entry)
+                            self.fold.apply(entry)
                 self._on_start_over()
 
     def publish_changes(self) -> None:
@@ -163,7 +163,7 @@ class Record:
             return  # No verdict is given from a record with missing facts.
         fold, now = self.fold, clock.now()
         if self._handover:
-            self._handover.offer(standing(fold))
+            self._handover.offer(gravest_objection(fold))
         if (fleet := fold.agents.fleet()) and fleet is not self._fleet:
             self._fleet = fleet
             self.publish(events.FleetJudged(fleet))
@@ -195,15 +195,17 @@ class Record:
 
     def _on_fact(self, entry: StoredFact[Fact]) -> None:
         fact = entry.fact
-        cleared = standing(self.fold) if self._is_open and entry.is_operator_marker else None
-        self.fold.take(entry)
+        cleared = (
+            gravest_objection(self.fold) if self._is_open and entry.is_operator_marker else None
+        )
+        self.fold.apply(entry)
         self.last_fact = entry.number
         if isinstance(fact, Run):
             if fact.status is Status.PASS:
                 self.activity.durations[fact.check] = fact.duration_ms / 1000
             if entry.watcher == self.watcher:
-                self._alarms.take(fact)
-                self._loop_states.take(fact, entry.uptime)
+                self._alarms.apply(fact)
+                self._loop_states.apply(fact, entry.uptime)
                 self.activity.running.pop(fact.check, None)
                 result = self._unpublished.pop(fact.check)
                 self.publish(events.CheckFinished(result, fact, entry.uptime))
@@ -231,5 +233,5 @@ class Record:
             self._handover = (
                 Handover(self._path, 0, None)
                 if is_gone
-                else Handover(self._path, self.last_fact, standing(self.fold))
+                else Handover(self._path, self.last_fact, gravest_objection(self.fold))
             )

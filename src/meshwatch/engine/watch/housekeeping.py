@@ -13,12 +13,12 @@ from meshwatch.engine import clock
 from meshwatch.engine.events import Event, MeshSurveyed, Notice, Spent
 from meshwatch.engine.watch.headroom import HeadroomWatch
 from meshwatch.engine.watch.pacing import OverQuota, Pacer
-from meshwatch.mesh import survey
 from meshwatch.mesh.renewal import renew_if_due
 from meshwatch.mesh.session import Session
+from meshwatch.mesh.survey import SURVEY_COSTS, take_survey
 from meshwatch.model.check_info import Quota
 from meshwatch.model.errors import InputError
-from meshwatch.model.mesh import MeshFacts
+from meshwatch.model.mesh import Survey
 from meshwatch.model.result import Traffic
 from meshwatch.model.text import counted
 from meshwatch.model.timeline import Marker
@@ -46,7 +46,7 @@ class Housekeeping:
         needed = {need for check in checks for need in check.needs}
         needed |= {*needs.MESH} if calls_roll else set()
         self._surveyed: float | None = None
-        self._answered: MeshFacts | None = None
+        self._answered: Survey | None = None
         self._spent: Spent | None = None
         self._witnesses: ExitStack | None = None
         self._in_doubt = False
@@ -62,7 +62,7 @@ class Housekeeping:
             self._next_tidy = now + _TIDY_SECONDS
             await self.tidy(paced=True)
             await self.keep_credential()
-        settled = self._session.facts.knows_dialect and not self._in_doubt
+        settled = self._session.survey.knows_dialect and not self._in_doubt
         pause = SURVEY_SECONDS if settled else _RESURVEY_SECONDS
         if self._surveyed and now >= self._surveyed + pause:
             await self.survey(paced=True)
@@ -82,21 +82,21 @@ class Housekeeping:
             return
         self._surveyed = clock.now()
         try:
-            ticket = self._pacer.admit(survey.COSTS, _LONGEST_CHORE, budget_only=not paced)
+            ticket = self._pacer.admit(SURVEY_COSTS, _LONGEST_CHORE, budget_only=not paced)
         except OverQuota:
             self._in_doubt = True
             return
         self._in_doubt = False
         try:
-            facts = await survey.survey(self._session)
+            survey = await take_survey(self._session)
         finally:
-            sent = Traffic(survey.COSTS[Quota.MESSAGES], survey.COSTS[Quota.BYTES])
+            sent = Traffic(SURVEY_COSTS[Quota.MESSAGES], SURVEY_COSTS[Quota.BYTES])
             self._pacer.settle(ticket, sent)
-        self._pacer.fit_to(facts)
-        self._note_release(facts)
+        self._pacer.fit_to(survey)
+        self._note_release(survey)
         # After a restart, the HTTP API that gives the release is the last to return.
-        self._in_doubt |= bool(self.release and not facts.release)
-        self._publish(MeshSurveyed(facts))
+        self._in_doubt |= bool(self.release and not survey.release)
+        self._publish(MeshSurveyed(survey))
 
     @property
     def release(self) -> str:
@@ -164,16 +164,16 @@ class Housekeeping:
             return None
         return Notice("leftovers", f"a witness could not be removed yet: {failed[0]}")
 
-    def _note_release(self, facts: MeshFacts) -> None:
+    def _note_release(self, survey: Survey) -> None:
         """The services can be replaced while the brokers stay up."""
-        if not facts.knows_dialect:
+        if not survey.knows_dialect:
             return  # They did not answer.
-        before = self._answered or facts
-        self._answered = replace(facts, release=facts.release or before.release)
+        before = self._answered or survey
+        self._answered = replace(survey, release=survey.release or before.release)
         # The first version that we learn is no change: an earlier survey may just have failed.
-        if before.dialect != facts.dialect or before.release not in (None, self._answered.release):
-            text = f"the services are now {facts.release or 'new'}, on wire {facts.dialect.name}"
+        if before.dialect != survey.dialect or before.release not in (None, self._answered.release):
+            text = f"the services are now {survey.release or 'new'}, on wire {survey.dialect.name}"
             self._on_marker(Marker(time.time(), text, automatic=True))
-        elif before.task_wires and facts.task_wires not in ([], before.task_wires):
-            text = f"the mesh now speaks wire {facts.wire}"
+        elif before.task_wires and survey.task_wires not in ([], before.task_wires):
+            text = f"the mesh now speaks wire {survey.wire}"
             self._on_marker(Marker(time.time(), text, automatic=True))

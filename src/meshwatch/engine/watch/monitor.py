@@ -107,7 +107,7 @@ class Monitor:
                 try:
                     if not once and any(it.suite == WITNESSES for it in self._checks):
                         self._housekeeping.keep_witnesses()
-                    self.tasks.take_orders()
+                    self.tasks.start_orders()
                     self.tasks.spawn(self._sweep_once() if once else self._sweep_forever())
                     await self.tasks.stopping.wait()
                 finally:
@@ -233,7 +233,7 @@ class Monitor:
             if self._must_survey and not (self.is_ready and self.sweeper.cheap_only):
                 self._must_survey = False
                 # Checks misfire on an assumed dialect, so the first survey does not wait for quota.
-                await self._survey(paced=self.is_ready and self.session.facts.knows_dialect)
+                await self._survey(paced=self.is_ready and self.session.survey.knows_dialect)
             if not (self.is_ready or self.tasks.stopping.is_set()):
                 self._become_ready()
             spawn(self._sweep())
@@ -338,7 +338,7 @@ class Monitor:
             # Look for a restart that would explain the red.
             if self.record.verdict.decision is Decision.PROCEED:
                 self.services.wake()
-        took_plain_tasks = self.session.facts.parts.get(PLAIN_TASKS)
+        took_plain_tasks = self.session.survey.parts.get(PLAIN_TASKS)
         if result.condition is Condition.WINDOW_CLOSED and took_plain_tasks:
             self._must_survey = True  # The mesh has changed since the last survey.
         ends = self._options.gate or self._options.once

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from meshwatch.model.check_info import Quota
-from meshwatch.model.mesh import MeshFacts
+from meshwatch.model.mesh import Survey
 from meshwatch.model.result import Traffic
 from meshwatch.model.target import Target
 from meshwatch.model.text import span
@@ -64,9 +64,9 @@ class Pacer:
             self.limits[Quota.BYTES] = target.daily_bytes
         self._unrecorded = Traffic()
 
-    def fit_to(self, facts: MeshFacts) -> None:
+    def fit_to(self, survey: Survey) -> None:
         if Quota.HTTP in self.limits:
-            alone = facts.parts.get("sandbox") is facts.parts.get("naming") is False
+            alone = survey.parts.get("sandbox") is survey.parts.get("naming") is False
             self.limits[Quota.HTTP] = _SERVER_HTTP if alone else _PLATFORM_HTTP
 
     def admit(self, costs: Costs, seconds: float, *, budget_only: bool = False) -> str:

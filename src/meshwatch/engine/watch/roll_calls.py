@@ -11,7 +11,7 @@ from meshwatch.engine import clock, events
 from meshwatch.engine.options import LoopOptions
 from meshwatch.engine.watch.pacing import OverQuota, Pacer
 from meshwatch.fleet.announcements import Announcements
-from meshwatch.fleet.roll_call import RollCall, failed_roll
+from meshwatch.fleet.roll_call import RollCall, failed_roll_call
 from meshwatch.mesh.access import Access
 from meshwatch.mesh.session import Session
 from meshwatch.model.check_info import Quota
@@ -20,7 +20,7 @@ from meshwatch.model.facts import Fact, PhaseBegan, StoredFact, WatchBegan
 from meshwatch.model.fleet import AgentState, TaskTally
 from meshwatch.model.pace import ALERT_SECONDS
 from meshwatch.model.result import Traffic
-from meshwatch.model.roll import Roll
+from meshwatch.model.roll_call import RollCallResult
 from meshwatch.model.text import few
 from meshwatch.model.timeline import Marker
 from meshwatch.verdict.agents import FleetJudge
@@ -54,13 +54,13 @@ class RollCallLoop:
         self._announcements = Announcements(session, clock.now, self._record_departures)
         self._began = math.inf
         self._recorded_at = self._failing_since = -math.inf
-        self._recorded: Roll | None = None
+        self._recorded: RollCallResult | None = None
         self._paused = self._woken = False
         self._wake, self._turn = asyncio.Event(), asyncio.Lock()
 
     def on_event(self, event: events.Event) -> None:
         match event:
-            case events.FactStored(StoredFact(fact=Roll())):
+            case events.FactStored(StoredFact(fact=RollCallResult())):
                 self._record_departures()
             case events.FactStored(
                 StoredFact(fact=Marker(restarts=True) | PhaseBegan() | WatchBegan())
@@ -89,27 +89,27 @@ class RollCallLoop:
 
     async def take(self) -> str | None:
         """Call the roll now and put it on record. Gives what kept it from seeing every agent."""
-        roll = await self._call_roll(alert=True)
-        return roll.blind.detail if roll.blind else None
+        result = await self._call_roll(alert=True)
+        return result.blind.detail if result.blind else None
 
-    async def _call_roll(self, *, alert: bool) -> Roll:
+    async def _call_roll(self, *, alert: bool) -> RollCallResult:
         async with self._turn:
             is_changed = self._announcements.any_registered_again(self._judge().roster.members)
             try:
-                roll = await self._read_mesh(in_full=alert or is_changed)
+                result = await self._read_mesh(in_full=alert or is_changed)
             except (WireError, Missing, Unusable, OverQuota, OSError) as error:
                 is_lasting = isinstance(error, Missing | NotGranted)
-                roll = failed_roll(error, 0 if is_lasting else self._options.settle)
+                result = failed_roll_call(error, 0 if is_lasting else self._options.settle)
                 if not (is_lasting or (self._recorded and self._recorded.failed)):
                     self._failing_since = clock.now()
-            trouble = roll.blind.detail if roll.blind else None
+            trouble = result.blind.detail if result.blind else None
             self._publish(events.Notice("roll", trouble, warning=False))
             self._record_departures()
-            if alert or self._is_worth_storing(roll):
-                self._store(roll)
-            return roll
+            if alert or self._is_worth_storing(result):
+                self._store(result)
+            return result
 
-    async def _read_mesh(self, *, in_full: bool) -> Roll:
+    async def _read_mesh(self, *, in_full: bool) -> RollCallResult:
         calls, tap = self._call.calls + 2, NoTap(self._session.target.patience)
         costs = {Quota.SERVICE: calls, Quota.MESSAGES: calls}
         # The roll call never waits for quota, or a busy sweep could starve it. Its pace bounds its
@@ -137,37 +137,39 @@ class RollCallLoop:
         each = _SECONDS_A_LAB_CALL if target.lab_unpaced else _SECONDS_A_CALL
         return max(usual, each * self._call.calls, min(agents / _AGENTS_A_SECOND, 30))
 
-    def _is_worth_storing(self, roll: Roll) -> bool:
+    def _is_worth_storing(self, result: RollCallResult) -> bool:
         """Whether a roll call at the quiet pace is worth its room in the history."""
-        pause = max(2 * self._session.target.presence_timeout, len(roll.agents) / 4)
+        pause = max(2 * self._session.target.presence_timeout, len(result.agents) / 4)
         is_due = clock.now() >= self._recorded_at + min(pause, RECENT_SECONDS / 2)
         # A newcomer is expected only once it has been seen to stay.
         members = self._judge().roster.members.values()
-        is_due |= len(roll.agents) < _AGENTS_A_SECOND and any(
+        is_due |= len(result.agents) < _AGENTS_A_SECOND and any(
             it.online and not it.expected for it in members
         )
-        is_due |= self._judge().coverage(clock.now()).pending and roll.blind is not None
-        return is_due or self._recorded is None or _comparable(roll) != _comparable(self._recorded)
+        is_due |= self._judge().coverage(clock.now()).pending and result.blind is not None
+        return (
+            is_due or self._recorded is None or _comparable(result) != _comparable(self._recorded)
+        )
 
-    def _store(self, roll: Roll) -> None:
+    def _store(self, result: RollCallResult) -> None:
         judge, now = self._judge(), clock.now()
         if checkpoint := judge.checkpoint():
             self._record(checkpoint)
-        if sign := self._upgrade_marker(roll, now):
+        if sign := self._upgrade_marker(result, now):
             self._record(sign)
         since = max(judge.roster.changed_at or 0, min(self._began, now), now - _TASK_SECONDS)
         tasks = self._announcements.endings.tally(since)
-        self._recorded, self._recorded_at = roll, now
-        took = 0 if roll.failed else clock.now() - self._call.began
-        self._record(replace(roll, tasks=tasks, took=took))
+        self._recorded, self._recorded_at = result, now
+        took = 0 if result.failed else clock.now() - self._call.began
+        self._record(replace(result, tasks=tasks, took=took))
 
-    def _upgrade_marker(self, roll: Roll, now: float) -> Marker | None:
+    def _upgrade_marker(self, result: RollCallResult, now: float) -> Marker | None:
         roster = self._judge().roster
         if now > (roster.called_at or -math.inf) + RECENT_SECONDS and not roster.in_rollout(now):
             return None  # The versions changed while no process was watching.
         upgraded = [
             f"{it.name} {it.version}"
-            for it in roll.agents
+            for it in result.agents
             if (member := roster.members.get(it.key))
             and member.agent.version not in ("", it.version)
             and it.version
@@ -185,8 +187,8 @@ class RollCallLoop:
             self._record(departure)
 
 
-def _comparable(roll: Roll) -> Roll:
+def _comparable(result: RollCallResult) -> RollCallResult:
     """A roll call without what the mere passing of time changes."""
-    nodes = tuple(replace(it, heard_ago=None, said_goodbye=False) for it in roll.nodes)
-    replies = tuple(replace(it, asked_ago=0) for it in roll.replies)
-    return replace(roll, at=0, took=0, nodes=nodes, replies=replies, tasks=TaskTally())
+    nodes = tuple(replace(it, heard_ago=None, said_goodbye=False) for it in result.nodes)
+    replies = tuple(replace(it, asked_ago=0) for it in result.replies)
+    return replace(result, at=0, took=0, nodes=nodes, replies=replies, tasks=TaskTally())

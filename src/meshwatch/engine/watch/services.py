@@ -169,7 +169,7 @@ class ServiceWatch:
 
     def _has(self, part: str) -> bool:
         lacks = part in self._session.target.lacks
-        return not lacks and self._session.facts.parts.get(part) is not False
+        return not lacks and self._session.survey.parts.get(part) is not False
 
     def _question(self, part: str, subject: str, payload: Json) -> Question:
         call = self._caller(part)
@@ -200,7 +200,7 @@ class ServiceWatch:
                     self._mark("the server restarted: presence has forgotten our spare node")
             if clock.now() > self._beaten + _BEAT_SECONDS:
                 # "Offline" sets off no event, and makes no node look alive.
-                node, self._beaten = Client(link, spare, self._session.facts.dialect), clock.now()
+                node, self._beaten = Client(link, spare, self._session.survey.dialect), clock.now()
                 beat = node.build("emit", {"node": node.id, "availability": "offline"})
                 await node.publish(subjects.heartbeat(node.id), beat)
             return True
@@ -211,7 +211,7 @@ class ServiceWatch:
         """Keys take turns, since each may call 60 times a minute."""
         derive = self._session.keyring.derive
         keys = cycle([derive(f"outage-{part}-{it}") for it in range(_KEYS_A_PART)])
-        return lambda link: Client(link, next(keys), self._session.facts.dialect)
+        return lambda link: Client(link, next(keys), self._session.survey.dialect)
 
     def _watch(self, name: str, part: _Part) -> None:
         self._parts[name] = part

@@ -17,7 +17,7 @@ class Supervisor:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._orders: deque[Callable[[], object]] = deque()
 
-    def take_orders(self) -> None:
+    def start_orders(self) -> None:
         """Start carrying out orders, beginning with those that were queued before the loop ran."""
         self._loop = asyncio.get_running_loop()
         self._carry_out()

@@ -20,7 +20,7 @@ class Backlog:
             latest = {subject_of(it): it for it in self._unread}
             self._unread = [it for it in self._unread if latest[subject_of(it)] is it]
 
-    def take(self) -> list[events.Event]:
+    def drain(self) -> list[events.Event]:
         self.has_news.clear()
         news, self._unread = self._unread, []
         return news

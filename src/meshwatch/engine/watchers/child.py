@@ -69,12 +69,12 @@ class ChildWatcher:
                         case {"events": batch}:
                             yield read(batch)
                         case frame:
-                            self._take(frame)
+                            self._on_frame(frame)
         finally:
             self._outgoing.close()
             self._outgoing = None
             for number in list(self._awaited):
-                self._take({"to": number, "refused": STOPPED})
+                self._on_frame({"to": number, "refused": STOPPED})
         if not self._closed:
             await asyncio.to_thread(self._raise_if_killed)
 
@@ -140,7 +140,7 @@ class ChildWatcher:
         finally:
             del self._awaited[number]
 
-    def _take(self, frame: dict[str, Any]) -> None:
+    def _on_frame(self, frame: dict[str, Any]) -> None:
         match frame:
             case {"lab": settings}:
                 self.lab_settings = settings

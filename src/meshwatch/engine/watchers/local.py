@@ -15,7 +15,7 @@ from meshwatch.engine.watch.monitor import Monitor
 from meshwatch.engine.watchers.answers import answer_from
 from meshwatch.engine.watchers.backlog import Backlog
 from meshwatch.engine.watchers.offers import Offers
-from meshwatch.engine.watchers.roll import SharedRoll
+from meshwatch.engine.watchers.roll_call import SharedRollCall
 from meshwatch.lab.remote import RemoteLab
 from meshwatch.model.errors import InputError, Missing, Unusable
 from meshwatch.model.result import Result
@@ -42,7 +42,7 @@ class LocalWatcher:
         """Raises InputError if the baseline or a TLS file is broken."""
         self._target, self._ids = target, ids
         self._backlog, self._offers = Backlog(), Offers(target)
-        self._roll = SharedRoll(target)
+        self._roll = SharedRollCall(target)
         self._has_history = self._paused = False
         self._baseline: Baseline | None = None
         self._verdict: Verdict | None = None
@@ -60,8 +60,8 @@ class LocalWatcher:
             with suppress(TimeoutError):
                 async with asyncio.timeout(watcher.HEARTBEAT_SECONDS[self._paused]):
                     await self._backlog.has_news.wait()
-            yield self._backlog.take()
-        yield self._backlog.take()
+            yield self._backlog.drain()
+        yield self._backlog.drain()
         running.result()
 
     async def ask(self, question: questions.Question[T]) -> T:

@@ -40,7 +40,7 @@ async def serve(watcher: Watcher, link: socket.socket) -> None:
             said = str(error) if isinstance(error, InputError) else describe_mishap(error)
             await send({"to": number, "refused": redact(said)})
 
-    async def take_calls() -> None:
+    async def serve_calls() -> None:
         read, replies = reader(Order | AnyQuestion), set[asyncio.Task[None]]()
         try:
             with suppress(OSError):
@@ -52,7 +52,7 @@ async def serve(watcher: Watcher, link: socket.socket) -> None:
         finally:
             await watcher.order(Stop())
 
-    calls = asyncio.create_task(take_calls())
+    calls = asyncio.create_task(serve_calls())
     try:
         async for batch in watcher.events():
             await send({"events": batch})

@@ -70,7 +70,7 @@ class Reader:
         reading, awaited = Reading(), set(wanted)
         statuses: list[int] = []
 
-        def take(delivery: Delivery) -> None:
+        def on_delivery(delivery: Delivery) -> None:
             if delivery.status:
                 statuses.append(delivery.status)
                 return
@@ -81,7 +81,7 @@ class Reader:
 
         inbox, subject = link.new_inbox(), f"CONSUMER.MSG.NEXT.{self._name}"
         pull = encode({"batch": 4 * _MOST_ITEMS, "expires": int(_PULL_SECONDS * 10**9)})
-        arrivals = await link.subscribe(inbox, callback=take, tapped=False)
+        arrivals = await link.subscribe(inbox, callback=on_delivery, tapped=False)
         try:
             await link.publish(f"{await jetstream.api(link)}.{subject}", pull, reply=inbox)
             async with link.tap.waiting("our items", _PULL_SECONDS + 2 * link.tap.patience):

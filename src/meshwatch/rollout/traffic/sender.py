@@ -117,7 +117,7 @@ class Sender:
             await self._reader.keep_alive(link)
         route = self._route
         payload = route.payload | {"data": {"number": len(items)}}
-        dialect = self._session.facts.dialect
+        dialect = self._session.survey.dialect
         message = envelope.build("emit", route.sender, dialect, payload=payload, to=route.to)
         item.digest, item.fate = digest_of(message), Fate.UNTOLD
         await (self._post if route.to else self._publish)(link, item, encode(message))

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterator
 
 from meshwatch.engine.board import Row
-from meshwatch.model.mesh import MeshFacts
+from meshwatch.model.mesh import Survey
 from meshwatch.model.notary import without_signatures
 from meshwatch.model.result import Message, Result
 from meshwatch.model.text import printable
@@ -58,7 +58,7 @@ class EnvelopeScreen(ViewScreen):
         self.repaint()
 
     async def _examine(self) -> None:
-        dialect = (self.source.board.facts or MeshFacts()).dialect
+        dialect = (self.source.board.survey or Survey()).dialect
         examined = await asyncio.to_thread(ExaminedMessage, self.message, dialect, self._roles)
         self._page.write(examined.page)
         self._page.scroll_to(y=0, animate=False)

@@ -84,7 +84,7 @@ class CheckScreen(ViewScreen):
             yield body
 
     def on_mount(self) -> None:
-        self._show(self.source.telling_result(self._row))
+        self._show(self.source.result_to_show(self._row))
 
     def hints(self) -> Iterator[tuple[str, str]]:
         yield "back", "back"

@@ -37,7 +37,7 @@ def state_words(state: RowState) -> Text:
 
 def state_of(source: Source, row: Row, result: Result | None, now: float) -> RowState:
     """Of one of the row's results. Only the latest may look fresh."""
-    if result is None or result is source.telling_result(row) is not row.cancelled:
+    if result is None or result is source.result_to_show(row) is not row.cancelled:
         return row_state(source, row, now)
     state = result_state(result)
     return state._replace(tone="muted") if state.tone == "pass" else state

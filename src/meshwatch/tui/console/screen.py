@@ -20,7 +20,7 @@ from meshwatch.console.live import CLEAN_UP_SECONDS
 from meshwatch.console.script import Script
 from meshwatch.console.transcript import Transcript
 from meshwatch.model.errors import InputError, Missing, Unusable
-from meshwatch.model.mesh import MeshFacts
+from meshwatch.model.mesh import Survey
 from meshwatch.model.result import Message
 from meshwatch.model.target import Target
 from meshwatch.model.text import brief
@@ -55,13 +55,13 @@ class ConsoleScreen(ModalScreen[None]):
         target: Target,
         *,
         readonly: bool = False,
-        facts: MeshFacts | None = None,
+        survey: Survey | None = None,
         start_from: Message | None = None,
         attached: bool = False,
     ) -> None:
         super().__init__()
         self.probe = Console(
-            target, Transcript(), readonly=readonly, facts=facts, attached=attached
+            target, Transcript(), readonly=readonly, survey=survey, attached=attached
         )
         self.busy = False
         """From the moment of a send until its outcome."""

@@ -33,7 +33,7 @@ class SectionOutline:
 
     def __call__(self, source: Source, wanted: TreeFilter, now: float) -> list[Branch]:
         rows = source.board.rows
-        results = [result for row in rows.values() if (result := source.telling_result(row))]
+        results = [result for row in rows.values() if (result := source.result_to_show(row))]
         checks = {id: row_state(source, row, now) for id, row in rows.items()}
         stale = {id for id, row in rows.items() if source.is_stale(row, now)}
         if (made_from := (wanted, checks, stale, results)) != self._made_from:

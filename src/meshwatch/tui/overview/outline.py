@@ -127,7 +127,7 @@ def _check(source: Source, group: str, row: Row, state: RowState, now: float) ->
 
 def _nodes(source: Source, row: Row, state: RowState, path: TreePath, now: float) -> list[Branch]:
     """A red one comes into sight only if that singles it out."""
-    result = source.telling_result(row)
+    result = source.result_to_show(row)
     if result is None or len(result.nodes) < 2:
         return []
     stale = result is not row.result or source.is_stale(row, now)

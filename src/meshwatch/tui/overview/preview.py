@@ -41,7 +41,7 @@ def of_group(group: Branch, width: int) -> Iterator[Text]:
 
 
 def of_check(source: Source, row: Row, state: RowState, tall: bool, width: int) -> Iterator[Text]:
-    result = source.telling_result(row)
+    result = source.result_to_show(row)
     yield steps.title(row.check, state, width)
     yield from steps.outcome(source, row, result, width, brief=True)
     if result and tall:

@@ -195,7 +195,7 @@ class OverviewScreen(ViewScreen):
         if (branch := self.checks.branch) is None:
             raise InputError("there is nothing to copy")
         if branch.row:
-            result = self.source.telling_result(branch.row)
+            result = self.source.result_to_show(branch.row)
             self.view.copy(steps.report(self.source, branch.row, result))
         else:
             lines = (it.content.draw(300).plain.split() for it in branch.children or [branch])
@@ -248,7 +248,7 @@ class OverviewScreen(ViewScreen):
             layout = partial(preview.of_fleet, branch.content)
         elif row := branch.row:
             state, tall = row_state(self.source, row, now), self.has_class("-wide")
-            shown = row.check, self.source.telling_result(row), row.deferred, state, tall
+            shown = row.check, self.source.result_to_show(row), row.deferred, state, tall
             layout = partial(preview.of_check, self.source, row, state, tall)
         else:
             shown = branch.content, len(branch.children)

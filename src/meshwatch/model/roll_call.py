@@ -57,7 +57,7 @@ class BlindSpot:
 
 
 @dataclass(frozen=True)
-class Roll:
+class RollCallResult:
     """An agent that it does not mention is one that it could not see."""
 
     at: float

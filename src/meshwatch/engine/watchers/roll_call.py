@@ -7,11 +7,11 @@ from contextlib import closing, suppress
 from dataclasses import replace
 
 from meshwatch.engine import clock
-from meshwatch.engine.questions import RollAnswer
+from meshwatch.engine.questions import RollCallAnswer
 from meshwatch.fleet.roll_call import RollCall
 from meshwatch.mesh.access import Access
 from meshwatch.mesh.session import Session
-from meshwatch.mesh.survey import survey
+from meshwatch.mesh.survey import take_survey
 from meshwatch.model.errors import InputError
 from meshwatch.model.facts import Fact, StoredFact, WatchBegan
 from meshwatch.model.fleet import Fleet
@@ -24,20 +24,20 @@ from meshwatch.wire.tap import NoTap
 _SHARED_SECONDS = 10.0
 
 
-class SharedRoll:
+class SharedRollCall:
     """However many readers ask, the mesh is asked only now and then."""
 
     def __init__(self, target: Target) -> None:
-        self._target, self._last, self._called = target, RollAnswer(None), -math.inf
+        self._target, self._last, self._called = target, RollCallAnswer(None), -math.inf
         self._turn = asyncio.Lock()
 
-    async def answer(self) -> RollAnswer:
+    async def answer(self) -> RollCallAnswer:
         async with self._turn:
             if clock.now() > self._called + _SHARED_SECONDS:
                 try:
-                    self._last = RollAnswer(await _call_roll(self._target))
+                    self._last = RollCallAnswer(await _call_roll(self._target))
                 except WireError as error:
-                    self._last = RollAnswer(None, str(error))
+                    self._last = RollCallAnswer(None, str(error))
                 self._called = clock.now()
             return self._last
 
@@ -45,7 +45,7 @@ class SharedRoll:
 async def _call_roll(target: Target) -> Fleet:
     """It is judged against the record, but adds nothing to it."""
     session, entries = Session(target), list[StoredFact[Fact]]()
-    await survey(session)
+    await take_survey(session)
     with suppress(InputError), closing(existing_history(target)) as history:
         entries = history.facts() if target.source != "lab" else []
     # The last loop's settle time, so that it calls missing those that the last verdict did.
@@ -53,11 +53,11 @@ async def _call_roll(target: Target) -> Fleet:
     settle = next((it for it in watches if it.loops), WatchBegan()).settle
     judge, call = FleetJudge(WatchBegan(settle=settle)), RollCall(session, clock.now, settle)
     for entry in entries:
-        judge.take(entry)
+        judge.apply(entry)
     tasks = judge.roster.tasks
     async with Access(session, NoTap(target.patience)) as access:
-        roll = await call.take(access, judge.roster)
-        judge.take(StoredFact(replace(roll, tasks=tasks), 0, "", clock.now(), time.time()))
+        result = await call.take(access, judge.roster)
+        judge.apply(StoredFact(replace(result, tasks=tasks), 0, "", clock.now(), time.time()))
     fleet = judge.fleet()
     assert fleet is not None
     return fleet
