@@ -22,11 +22,12 @@ from meshwatch.protocol import envelope
 from meshwatch.protocol.keys import KeyPair
 from meshwatch.rollout.plan import Wishes, plan_for_gate
 from meshwatch.snapshots.folder import load_snapshots
-from meshwatch.store import history_format
+from meshwatch.store import history_format, places
 from meshwatch.store.baseline import load_baseline, record_results
 from meshwatch.store.bundle import read_bundle
 from meshwatch.store.config import load_config
 from meshwatch.store.history import History
+from meshwatch.store.witnesses import WitnessStore
 from meshwatch.verdict.decision import Reason
 from meshwatch.verdict.on_record import latest_fold
 from tests.signatures import signatures_in
@@ -154,3 +155,21 @@ def test_a_config(stored):
 
 def test_snapshots(stored):
     assert [len(it) for it in load_snapshots(stored / "snapshots").histories.values()] == [1]
+
+
+def test_witnesses_and_their_journal_open_whole_and_are_written_as_they_were():
+    released, target = Path(__file__).with_name("witnesses-1"), Target(urls=("nats://127.0.0.1:1",))
+    folder = shutil.copytree(released, places.mesh_dir(target) / "witnesses")
+    store = WitnessStore(target)
+    planted = store.all()
+    assert planted["w06"].details["descriptor"]["name"] == "meshwatch-witness"
+    assert store.journal.held() == {"guard": 1, "registration": 1, "room": 1}
+    for id in ("w06", "w07"):
+        store.put(id, planted[id])
+        assert (folder / f"{id}.json").read_text() == (released / f"{id}.json").read_text()
+    for old in store.journal.leftovers():
+        new = store.journal.add(old.kind, old.sealed_key, old.details)
+        rewritten = json.loads(new.path.read_text()) | {"at": old.at}
+        assert rewritten == json.loads(old.path.read_text())
+        new.settle()
+        old.abandon()
