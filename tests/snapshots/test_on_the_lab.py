@@ -7,6 +7,7 @@ from bench.false_drift import measure
 from meshwatch.checks.harness.attempt import attempt
 from meshwatch.checks.harness.catalogue import all_checks
 from meshwatch.lab.catalogue import all_faults
+from meshwatch.lab.services.task_manager import budgets
 from meshwatch.lab.stage import Lab
 from meshwatch.mesh.session import Session
 from meshwatch.mesh.survey import take_survey
@@ -42,6 +43,15 @@ async def test_keys_and_nodes_that_an_earlier_run_used_do_not_drift(tmp_path):
         runs = [await run_checks(target_of(lab), *ids) for _ in range(2)]
     assert record(tmp_path, list(runs[0].values())) == list(ids)
     for result in runs[1].values():
+        assert (result.status, load_snapshots(tmp_path).drift(result)) == (Status.PASS, None)
+
+
+async def test_a_task_that_is_marked_overdue_sooner_does_not_drift(lab, tmp_path, monkeypatch):
+    ids = ("r07c", "r07d")
+    record(tmp_path, list((await run_checks(target_of(lab), *ids)).values()))
+    monkeypatch.setattr(budgets, "OVERDUE_SECONDS", 0)
+    for result in (await run_checks(target_of(lab), *ids)).values():
+        assert any('"overdue_at"' in it.body for it in result.messages)
         assert (result.status, load_snapshots(tmp_path).drift(result)) == (Status.PASS, None)
 
 

@@ -28,6 +28,8 @@ are <redacted> before a snapshot sees them. The order of JSON members is free.
   are left out. A check polls with `ctx.eventually`, or by hand with `tap.look()` and
   `tap.set_aside()`.
 - Listings (`agents`) keep the agents that the check itself named, and `total` loses the others.
+- A task's record loses `overdue` and `overdue_at`. The task manager sets them on a timer of its
+  own, which may fall before a read or after it.
 - Strangers' traffic is left out, with our agents' answers to it: an envelope from a key that has
   no part in the exchange, carrying none of the check's ids.
 - Order counts among the messages of one connection that have the same direction and sender and
@@ -107,6 +109,8 @@ class _Normaliser:
         if isinstance(value, dict):
             fixed = _broker_choices(value) if jetstream else _task_timings(value)
             members = self._own_agents(value) | _signatures(value)
+            if _is_task(value):
+                members = jsontext.without(members, "overdue", "overdue_at")
             return {
                 self._names.mask(name): fixed.get(name) or self._value(members[name], jetstream)
                 for name in sorted(members, key=mask_text)
@@ -135,11 +139,15 @@ def _signatures(members: Json) -> Json:
     return found
 
 
+def _is_task(members: Json) -> bool:
+    return {"requester", "responder"} <= members.keys()
+
+
 def _task_timings(members: Json) -> dict[str, str]:
     """How long a task took, and what the task manager adds to it in its own time."""
     if members.get("meter") == "task_ms" and is_count(members.get("quantity")):
         return {"quantity": "<duration>"}
-    if not {"requester", "responder"} <= members.keys():
+    if not _is_task(members):
         return {}
     later = dict.fromkeys(("origin", "canceled_by"), "<settled later>")
     return later | ({"duration_ms": "<duration>"} if is_count(members.get("duration_ms")) else {})
