@@ -30,7 +30,7 @@ DAY = 86400
 def responsiveness() -> Iterator[Figure]:
     # As an install does. Textual has its bytecode, and a checkout may have none.
     compileall.compile_dir(Path(meshwatch.__file__).parent, quiet=1)
-    pairs = ((_first_paint(VIEW, "fixtures"), _first_paint(BARE, "c17")) for _ in range(9))
+    pairs = ((_first_paint(VIEW, "fixtures"), _first_paint(BARE, "c17")) for _ in range(21))
     ours, bare = map(statistics.median, zip(*pairs, strict=True))
     yield Figure("First paint, beside a bare app", ours, bare, "ms", 1.25)
 
