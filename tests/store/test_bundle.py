@@ -12,15 +12,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshwatch.model.errors import InputError
+from meshwatch.model.result import Message
+from meshwatch.model.status import Status
 from meshwatch.model.target import Target
+from meshwatch.model.timeline import Run
 from meshwatch.store import bundle as bundles
 from meshwatch.store import json_stream
 from meshwatch.store.baseline import Baseline
 from meshwatch.store.bundle import read_bundle, write_bundle
 from meshwatch.store.history import History
 from meshwatch.store.json_stream import JsonStream
+from meshwatch.verdict.decision import Decision, Verdict
 from tests.store.test_facts import store
-from tests.support import MESHWATCH
+from tests.support import MESHWATCH, make_result
 from tests.verdict.record import FORBIDDEN, NOON, WRONG, Record
 
 HEAD = '{"kind":"meshwatch-bundle","format":2,'
@@ -67,6 +71,21 @@ def test_reading_in_pieces_gives_what_reading_whole_does(document, chunk):
         patch.setattr(json_stream, "_CHUNK", chunk)
         stream = JsonStream(io.StringIO(json.dumps(document, indent=1)), 10**6, 10**6)
         assert dict(stream.members([])) == document
+
+
+def test_evidence_that_does_not_fit_is_left_out_but_for_the_cause_and_latest(tmp_path, monkeypatch):
+    monkeypatch.setattr(bundles, "MAX_BYTES", 300_000)
+    history, path = History(None), tmp_path / "b.json"
+    messages = (Message(0, 0, "in", "nats", "link", "subject", "a word " * 4000, 28_000),)
+    results = [make_result(id, Status.FAIL, messages=messages) for id in ["c01", *["c16"] * 20]]
+    history.add((Run.of(it), it) for it in results)
+    (rare,), (cause, second, *_, last) = history.runs("c01"), history.runs("c16")
+    verdict = Verdict(Decision.ROLL_BACK, "c16 failed", runs=(cause,))
+    write_bundle(path, Target("prod", "config"), history, Baseline(Path()), verdict)
+    opened = read_bundle(path).history
+    assert len(opened.runs("c16")) == 20
+    assert [bool(opened.evidence(it.id)) for it in (rare, cause, last)] == [True] * 3
+    assert opened.evidence(second.id) is None
 
 
 def test_an_endless_one_is_refused(tmp_path, monkeypatch):

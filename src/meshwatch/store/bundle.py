@@ -116,10 +116,7 @@ def bundle_text(
             _packed(dump(it) | {"latencies": history.latencies_before(it)})
             for it in history.markers()
         ),
-        "timeline": (
-            _timeline_entry(timeline[id], history if id in with_evidence else None)
-            for id in sorted(timeline)
-        ),
+        "timeline": _timeline_entries(timeline, with_evidence, [*behind, *latest], history),
         "facts": (_fact_entry(it) for it in facts if it.number in kept),
     }
     head = pack({"kind": KIND, "format": FORMAT, **dump(cover)})[:-1]
@@ -149,6 +146,19 @@ def read_bundle(path: Path) -> Bundle:
     except InputError:
         history.close()
         raise
+
+
+def _timeline_entries(
+    runs: dict[int, Run], with_evidence: set[int], first: list[Run], history: History
+) -> list[str]:
+    """Evidence gets half of a bundle, so that one can always be opened. The room goes to `first`,
+    and then to the newest runs."""
+    entries, room = dict[int, str](), MAX_BYTES // 2
+    for id in dict.fromkeys([*(it.id for it in first if it.id), *sorted(runs, reverse=True)]):
+        has_evidence = id in with_evidence and room > 0
+        entries[id] = _timeline_entry(runs[id], history if has_evidence else None)
+        room -= len(entries[id]) * has_evidence
+    return [entries[id] for id in sorted(entries)]
 
 
 def _timeline_entry(run: Run, history: History | None) -> str:
