@@ -8,7 +8,7 @@ import pytest
 from meshwatch.engine.run.runner import Runner
 from meshwatch.engine.watch.monitor import Monitor
 from meshwatch.lab.stage import Lab
-from meshwatch.model.status import Condition
+from meshwatch.model.status import Cause, Condition
 from meshwatch.model.timeline import Marker
 from meshwatch.reports.rollout import rollout_text
 from meshwatch.rollout.sequence import RolloutSequence
@@ -230,7 +230,8 @@ async def test_running_out_of_descriptors_after_a_harm_still_rolls_back(lab, tar
 
     async def exhausted(*arguments):
         result = await run(*arguments)
-        condition = Condition.OUT_OF_DESCRIPTORS if result.status.is_red else None
+        # Not on any red: the fault restarts the broker, which can cut a run short before the harm.
+        condition = Condition.OUT_OF_DESCRIPTORS if result.cause is Cause.FORBIDDEN else None
         return replace(result, condition=condition)
 
     async def watch_and_tell(monitor):
